@@ -1,0 +1,183 @@
+"""Knowing a sweep again, in a way that survives an upgrade of JAX.
+
+Starts, data and options are hashed. The objective, and any function inside the method, is known
+by what it computes at a few starts, compared to rounding.
+"""
+
+import functools
+import hashlib
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgd.engine.grid import Grid, clipped_starts, merge_axes
+from jaxgd.engine.task import Job, Task
+from jaxgd.linalg.scaling import scatter
+from jaxgd.methods.protocol import Point
+from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
+from jaxgd.problem.tracing import Traced, equations
+from jaxgd.trees import PyTree, as_numpy, is_dynamic
+
+_WITNESSES = 8
+_GRADIENT_ENTRIES = 64  # stored for each witness
+_REHEARSED_STEPS = 4096
+_ROWS_AT_ONCE = 2**16
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+class Identity:
+    def __init__(
+        self,
+        job: Job,
+        grid: Grid,
+        starts: Varying,
+        arrays: list[Any],
+        data: PyTree,
+        options: dict[str, PyTree],
+    ) -> None:
+        self.job, self.grid, self.starts, self.arrays = job, grid, starts, arrays
+        self.dtype = jax.dtypes.canonicalize_dtype(starts.values.dtype)
+        shared = [leaf for leaf in jax.tree.leaves(spread(data)) if STARTS not in axes_of(leaf)]
+        self.hashes = {"data": _hash_tree(shared)} | {
+            f"options ({name})": _hash_tree(option) for name, option in options.items()
+        }
+        self.hashes["starts"] = digest([grid.shape[:-1], starts.values.shape[-1], self.dtype.name])
+
+    def describe(self, stored: dict[str, Any] | None) -> dict[str, Any]:
+        """The manifest's content. What a stored one says of the objective is kept."""
+        count = self.grid.shape[-1]
+        starts = (
+            stored["starts"] if stored and stored["count"] == count else self._hash_starts(count)
+        )
+        if stored is None:
+            rows = np.linspace(0, self.grid.size - 1, _WITNESSES).astype(int).tolist()
+            stored = {"hashes": self.hashes, "rows": rows, "evidence": self._evidence(rows)}
+            stored["key"] = digest([stored, starts])
+        kept = {name: stored[name] for name in ("hashes", "rows", "evidence", "key")}
+        return kept | {"count": count, "starts": starts}
+
+    def difference(self, stored: dict[str, Any]) -> str | None:
+        """How the stored sweep differs from this one, if it does. More starts may be appended."""
+        for name, own in self.hashes.items():
+            if stored["hashes"].get(name) != own:
+                return f"other {name}"
+        if stored["count"] > self.grid.shape[-1]:
+            return f"more starts ({stored['count']:,})"
+        if stored["starts"] != self._hash_starts(stored["count"]):
+            return "other starts"
+        own, eps = self._evidence(stored["rows"]), self.job.outline.objective.eps
+        for name, reason in (
+            ("objective", "another objective"),
+            ("method", "other options (method)"),
+        ):
+            now, then = np.array(own[name], float), np.array(stored["evidence"][name], float)
+            if now.shape != then.shape or not _agree(now, then, eps):
+                return reason
+        return None
+
+    def _hash_starts(self, count: int) -> str:
+        hasher = hashlib.sha256()
+        varying = zip(
+            [self.starts.values, *self.arrays], [self.starts.axes, *self.job.axes], strict=True
+        )
+        for array, axes in varying:
+            if STARTS in axes:
+                rows = np.moveaxis(as_numpy(array), len(axes) - 1, 0)[:count]
+                for begin in range(0, count, _ROWS_AT_ONCE):
+                    hasher.update(_canonical(rows[begin : begin + _ROWS_AT_ONCE]).data)
+        return hasher.hexdigest()
+
+    def _evidence(self, rows: list[int]) -> dict[str, Any]:
+        job, numbers = self.job, np.array(rows)
+        tables = [
+            merge_axes(array, axes) for array, axes in zip(self.arrays, job.axes, strict=True)
+        ]
+        places = self.grid.places(numbers, job)
+        table = self.starts.values.reshape(-1, self.starts.values.shape[-1])
+        starts = np.asarray(table[self.grid.place(numbers, self.starts.axes)]).astype(self.dtype)
+        starts = clipped_starts(job, tables, places, starts, np)
+        found = _witness(job, tables, places, starts)
+        return {
+            name: np.asarray(values, float).astype(str).tolist() for name, values in found.items()
+        }
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[str, Array]:
+    """Rows of pairs: a number, and the size against which its rounding is judged."""
+
+    def task_of(places: Any) -> Task:
+        return job.task(
+            [t[places[axes]] if axes else t for t, axes in zip(tables, job.axes, strict=True)]
+        )
+
+    def observe(row: Any) -> Array:
+        problem = task_of(row[0]).problem(row[1])
+        value, grad = problem.value_and_grad(problem.confine(row[1], row[1]))
+        entries = jnp.pad(grad, (0, -len(grad) % min(len(grad), _GRADIENT_ENTRIES)))
+        entries = entries.reshape(-1, min(len(grad), _GRADIENT_ENTRIES))
+        level = jnp.abs(value) + jnp.sum(jnp.abs(grad * row[1]))
+        sizes = jnp.sum(jnp.abs(entries), 0) + jnp.max(jnp.abs(grad))
+        return jnp.stack(
+            [jnp.append(jnp.sum(entries, 0), value), jnp.append(sizes, level)], axis=-1
+        )
+
+    first = task_of(jax.tree.map(lambda place: place[0], places))
+    return {"objective": lax.map(observe, (places, starts)), "method": _rehearse(first, starts[0])}
+
+
+def _rehearse(task: Task, start: Array) -> Array:
+    """The steps that a schedule or an optax transformation takes on made-up gradients."""
+    nodes = jax.tree.leaves(task.method, is_leaf=lambda node: isinstance(node, Traced))
+    codes = [node.code for node in nodes if isinstance(node, Traced)]
+    if not codes:
+        return jnp.zeros((0, 2))
+    searches = any(eqn.primitive.name == "while" for code in codes for eqn in equations(code.jaxpr))
+    problem, method = task.problem(start), task.method
+    x = problem.confine(jnp.nan_to_num(start), start)
+
+    def step(state: Any, count: Array) -> tuple[Any, Array]:
+        grad = (1.5 + jnp.cos(count)) * scatter(x.shape, x.dtype)
+        proposal, state = method.propose(problem, Point(x, jnp.ones((), x.dtype), grad), state)
+        return state, jnp.sum(jnp.abs(proposal.x - x))
+
+    counts = jnp.arange(16 if searches else _REHEARSED_STEPS, dtype=x.dtype)
+    moves = lax.scan(step, method.init(problem, x), counts)[1].reshape(16, -1).mean(axis=1)
+    return jnp.stack([moves, 4 * moves + jnp.sum(jnp.abs(x)) / 256], axis=-1)
+
+
+def _agree(now: np.ndarray, then: np.ndarray, eps: float) -> bool:
+    if not now.size:
+        return True
+    with np.errstate(invalid="ignore"):
+        close = np.abs(now[..., 0] - then[..., 0]) <= _rounding(eps) * then[..., 1]
+    broken = ~np.isfinite(now).all(axis=-1) & ~np.isfinite(then).all(axis=-1)
+    return bool(np.all(close | broken))
+
+
+def _rounding(eps: float) -> float:
+    """How far a reordering of sums may move a result. float32 has fewer digits to spare."""
+    return 64 * eps if eps > 1e-10 else 4096 * eps
+
+
+def _canonical(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, jax.dtypes.canonicalize_dtype(array.dtype)).view(np.uint8)
+
+
+def _hash_tree(tree: PyTree) -> str:
+    """Other objects are left out: their effects show in the evidence."""
+    hasher = hashlib.sha256()
+    for leaf in map(values_of, jax.tree.leaves(spread(tree))):
+        if is_dynamic(leaf):
+            hasher.update(repr(np.shape(leaf)).encode())
+            hasher.update(_canonical(as_numpy(leaf)).data)
+        elif isinstance(leaf, int | str):
+            hasher.update(repr(leaf).encode())
+    return hasher.hexdigest()

@@ -1,0 +1,283 @@
+"""Batching with the batch on the last axis of every intermediate array.
+
+`jax.vmap` moves the batch to the front in gathers, loops and most broadcasts, and SIMD then runs
+along a length of 2 or 10. Here code for one start is traced, and run again one equation at a
+time with the lanes kept last. Equations without a rule go through `jax.vmap`.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+
+from jaxgd.problem.tracing import CUSTOM_RULES, apply
+from jaxgd.trees import PyTree
+
+_ELEMENTWISE = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type
+    copy cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt imag integer_pow
+    is_finite le lgamma log log1p logistic lt max min mul ne neg not one_minus_square or pow real
+    rem round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
+)
+# Their parameters count axes from the front, so one more axis at the back changes nothing.
+_AXIS_BLIND = frozenset(
+    """concatenate reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rev split
+    squeeze stack unstack""".split()  # noqa: SIM905
+)
+_FUSED_PRODUCTS = 2**16  # up to this many multiplications, a fused loop beats batched products
+_FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
+
+
+class Value(NamedTuple):
+    array: Any
+    batched: bool
+
+
+def across_lanes(function: Callable[..., PyTree], shared: PyTree, lanes: PyTree) -> PyTree:
+    """`function(shared, lane)` for every lane. Lanes are the last axis, going in and out."""
+    width = jax.tree.leaves(lanes)[0].shape[-1]
+    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[:-1], a.dtype), lanes)
+    closed, outputs = jax.make_jaxpr(lambda lane: function(shared, lane), return_shape=True)(one)
+    batcher = _Batcher(width)
+    results = batcher.run(closed, [Value(leaf, True) for leaf in jax.tree.leaves(lanes)])
+    return jax.tree.structure(outputs).unflatten(map(batcher.widen, results))
+
+
+class _Batcher:
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def run(self, closed: ClosedJaxpr, inputs: Sequence[Value]) -> list[Value]:
+        jaxpr = closed.jaxpr
+        known = {
+            var: Value(c, False) for var, c in zip(jaxpr.constvars, closed.consts, strict=True)
+        }
+        known.update(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(atom: Any) -> Value:
+            return Value(atom.val, False) if isinstance(atom, Literal) else known[atom]
+
+        for equation in _needed(closed):
+            outputs = self.equation(equation, [read(atom) for atom in equation.invars])
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        name, params = equation.primitive.name, equation.params
+        if name == "jit" or name in CUSTOM_RULES:  # derivatives were taken before batching
+            return self.run(params["jaxpr" if name == "jit" else "call_jaxpr"], inputs)
+        if not any(value.batched for value in inputs):
+            return [Value(out, False) for out in apply(equation, *(v.array for v in inputs))]
+        if name in ("while", "scan"):
+            return (self.while_loop if name == "while" else self.scan)(equation, inputs)
+        if name in _ELEMENTWISE:
+            shape = _shape(equation.outvars[0])
+            outputs = apply(
+                equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
+            )
+        elif name in _AXIS_BLIND:
+            outputs = apply(equation, *map(self.widen, inputs))
+        else:
+            rule = getattr(self, "rule_" + name.replace("-", "_"), None)
+            output = rule(equation, *inputs) if rule else None
+            outputs = self.by_vmap(equation, inputs) if output is None else [output]
+        return [Value(out, True) for out in outputs]
+
+    def widen(self, value: Value, shape: Any = None, lazily: bool = False) -> Any:
+        """The value with a lane axis, and with its other axes broadcast to `shape`."""
+        array, rank = value.array, np.ndim(value.array)
+        if lazily and rank == 0:
+            return array
+        own = np.shape(array)[: rank - value.batched]
+        full = (*(own if shape is None else shape), self.width)
+        if value.batched and np.shape(array) == full:
+            return array
+        axes = (*range(len(own)), len(full) - 1) if value.batched else tuple(range(rank))
+        return lax.broadcast_in_dim(array, full, axes)
+
+    def by_vmap(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
+        axes = tuple(-1 if value.batched else None for value in inputs)
+        batched = jax.vmap(functools.partial(apply, equation), axes, -1)
+        return batched(*(value.array for value in inputs))
+
+    # A rule returns None for a case that it leaves to `by_vmap`.
+
+    def rule_broadcast_in_dim(self, equation: JaxprEqn, x: Value) -> Any:
+        shape, axes = equation.params["shape"], equation.params["broadcast_dimensions"]
+        return lax.broadcast_in_dim(x.array, (*shape, self.width), (*axes, len(shape)))
+
+    def rule_reshape(self, equation: JaxprEqn, x: Value) -> Any:
+        if equation.params["dimensions"] is not None:
+            return None
+        return lax.reshape(x.array, (*equation.params["new_sizes"], self.width))
+
+    def rule_transpose(self, equation: JaxprEqn, x: Value) -> Any:
+        return lax.transpose(x.array, (*equation.params["permutation"], x.array.ndim - 1))
+
+    def rule_slice(self, equation: JaxprEqn, x: Value) -> Any:
+        params = equation.params
+        strides = params["strides"] and (*params["strides"], 1)
+        limits = (*params["limit_indices"], self.width)
+        return lax.slice(x.array, (*params["start_indices"], 0), limits, strides)
+
+    def rule_pad(self, equation: JaxprEqn, x: Value, padding: Value) -> Any:
+        if padding.batched:
+            return None
+        return lax.pad(x.array, padding.array, (*equation.params["padding_config"], (0, 0, 0)))
+
+    def rule_dynamic_slice(self, equation: JaxprEqn, x: Value, *begins: Value) -> Any:
+        if not begins or any(begin.batched for begin in begins):
+            return None
+        indices = [*(begin.array for begin in begins), np.zeros((), _dtype(equation.invars[1]))]
+        sizes = (*equation.params["slice_sizes"], self.width)
+        return lax.dynamic_slice(x.array, indices, sizes, allow_negative_indices=False)
+
+    def rule_gather(self, equation: JaxprEqn, x: Value, indices: Value) -> Any:
+        if indices.batched:
+            return None
+        params = equation.params
+        numbers = params["dimension_numbers"]
+        offsets = (*numbers.offset_dims, len(_shape(equation.outvars[0])))
+        changes = {
+            "dimension_numbers": numbers._replace(offset_dims=offsets),
+            "slice_sizes": (*params["slice_sizes"], self.width),
+        }
+        return equation.primitive.bind(x.array, indices.array, **params | changes)
+
+    def rule_scatter_add(self, equation: JaxprEqn, x: Value, indices: Value, updates: Value) -> Any:
+        if indices.batched:
+            return None
+        numbers = equation.params["dimension_numbers"]
+        window = (*numbers.update_window_dims, len(_shape(equation.invars[2])))
+        changes = {"dimension_numbers": numbers._replace(update_window_dims=window)}
+        operands = self.widen(x), indices.array, self.widen(updates)
+        return equation.primitive.bind(*operands, **equation.params | changes)
+
+    rule_scatter = rule_scatter_add
+
+    def rule_dot_general(self, equation: JaxprEqn, a: Value, b: Value) -> Any:
+        """A small product, as a broadcast multiplication and a sum."""
+        summed, paired = equation.params["dimension_numbers"]
+        shapes = [_shape(var) for var in equation.invars]
+        output = equation.outvars[0]
+        full = (*(shapes[0][axis] for axis in summed[0]), *_shape(output))
+        limit = _FUSED_PRODUCTS if a.batched and b.batched else _FUSED_SHARED_PRODUCTS
+        alike = all(_dtype(var) == _dtype(output) != bool for var in equation.invars)
+        if math.prod(full) > limit or not alike:
+            return None
+        common = len(summed[0]) + len(paired[0])
+        factors, place = [], common
+        for value, shape, own_summed, own_paired in zip(
+            (a, b), shapes, summed, paired, strict=True
+        ):
+            order = [*own_summed, *own_paired]
+            order += [axis for axis in range(len(shape)) if axis not in order]
+            free = range(place, place + len(shape) - common)
+            place += len(free)
+            lane = [len(shape)] * value.batched
+            array = lax.transpose(value.array, [*order, *lane])
+            axes = (*range(common), *free, *[len(full)] * value.batched)
+            factors.append(lax.broadcast_in_dim(array, (*full, self.width), axes))
+        return lax.reduce_sum(lax.mul(*factors), tuple(range(len(summed[0]))))
+
+    def while_loop(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        """Runs until every lane has finished. Those that finish early keep their values."""
+        params = equation.params
+        split = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        test_inputs, body_inputs, first = (
+            inputs[: split[0]],
+            inputs[slice(*split)],
+            inputs[split[1] :],
+        )
+
+        def going(carry: list[Any]) -> Any:
+            test = self.run(params["cond_jaxpr"], test_inputs + _as_batched(carry))
+            return self.widen(test[0])
+
+        def turn(state: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+            active, old = state
+            new = map(self.widen, self.run(params["body_jaxpr"], body_inputs + _as_batched(old)))
+            carry = [
+                lax.select(jnp.broadcast_to(active, before.shape), after, before)
+                for after, before in zip(new, old, strict=True)
+            ]
+            return going(carry), carry
+
+        carry = [self.widen(value) for value in first]
+        return _as_batched(lax.while_loop(lambda s: jnp.any(s[0]), turn, (going(carry), carry))[1])
+
+    def scan(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        params = equation.params
+        body = params["jaxpr"]
+        # Scanned inputs and outputs have one more axis outside the body than inside.
+        carried = _count_alike(equation.outvars, body.jaxpr.outvars)
+        fixed = _count_alike(equation.invars, body.jaxpr.invars) - carried
+        constants, first, scanned = (
+            inputs[:fixed],
+            inputs[fixed : fixed + carried],
+            inputs[fixed + carried :],
+        )
+        flags = [value.batched for value in first]
+        while True:  # a counter must stay unbatched, or slices by it would become gathers
+            reached = _reached(
+                body, [v.batched for v in constants] + flags + [v.batched for v in scanned]
+            )
+            grown = [was or now for was, now in zip(flags, reached, strict=False)]
+            if grown == flags:
+                break
+            flags = grown
+
+        def as_carry(values: list[Value]) -> list[Any]:
+            return [
+                self.widen(v) if flag else v.array for v, flag in zip(values, flags, strict=True)
+            ]
+
+        def turn(carry: list[Any], rows: list[Any]) -> tuple[list[Any], list[Any]]:
+            sliced = [Value(row, value.batched) for row, value in zip(rows, scanned, strict=True)]
+            outputs = self.run(body, [*constants, *map(Value, carry, flags), *sliced])
+            return as_carry(outputs[:carried]), [self.widen(value) for value in outputs[carried:]]
+
+        options = {name: params[name] for name in ("length", "reverse", "unroll")}
+        carry, stacked = lax.scan(turn, as_carry(first), [v.array for v in scanned], **options)
+        return [*map(Value, carry, flags), *_as_batched(stacked)]
+
+
+def _as_batched(arrays: Sequence[Any]) -> list[Value]:
+    return [Value(array, True) for array in arrays]
+
+
+def _shape(var: Any) -> tuple[int, ...]:
+    return var.aval.shape
+
+
+def _dtype(var: Any) -> np.dtype:
+    return var.aval.dtype
+
+
+def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    return sum(_shape(a) == _shape(b) for a, b in zip(outer, inner, strict=True))
+
+
+def _needed(closed: ClosedJaxpr) -> list[JaxprEqn]:
+    """The equations without the dead ones, which cost tracing time."""
+    wanted, needed = set(map(id, closed.jaxpr.outvars)), []
+    for equation in reversed(closed.jaxpr.eqns):
+        if equation.effects or any(id(var) in wanted for var in equation.outvars):
+            wanted.update(map(id, equation.invars))
+            needed.append(equation)
+    return needed[::-1]
+
+
+def _reached(closed: ClosedJaxpr, flags: list[bool]) -> list[bool]:
+    """Which outputs may depend on the flagged inputs."""
+    marked = {id(var) for var, flag in zip(closed.jaxpr.invars, flags, strict=True) if flag}
+    for equation in closed.jaxpr.eqns:
+        if any(id(var) in marked for var in equation.invars):
+            marked.update(map(id, equation.outvars))
+    return [id(var) in marked for var in closed.jaxpr.outvars]

@@ -1,0 +1,59 @@
+"""Stages compiled one by one, each when a start first needs it, and run from the host."""
+
+import functools
+import threading
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgd.engine.grid import Ends
+from jaxgd.engine.pool import Work
+from jaxgd.engine.stages import open_ledger, queue_for, run_stage
+from jaxgd.engine.task import Job, Phase
+
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+class Programs:
+    """The stages of one job, for blocks of one size, on one device. Threads may share it."""
+
+    def __init__(self, job: Job, device: Any) -> None:
+        self.job, self.device = job, device
+        self.seconds_per_start: float | None = None  # as last measured
+        self._compiled: dict[Phase, Any] = {}
+        self._locks = {phase: threading.Lock() for phase in Phase}
+
+    def compiled(self, phase: Phase, work: Work, history: Any) -> Any:
+        with self._locks[phase]:
+            if phase not in self._compiled:
+                platform = self.device.platform
+                stage = jax.jit(
+                    functools.partial(run_stage, self.job, phase, platform),
+                    in_shardings=jax.sharding.SingleDeviceSharding(self.device),
+                    compiler_options=_CPU_OPTIONS if platform == "cpu" else None,
+                )
+                self._compiled[phase] = stage.lower(work, history).compile()
+            return self._compiled[phase]
+
+    def settle(
+        self, tables: list[Any], places: Any, starts: Any, count: int, then: Phase | None = None
+    ) -> Ends:
+        """Take the first `count` of a block of starts through every stage that they need.
+
+        `then` names a later stage to compile first, while another thread compiles this one's.
+        """
+        ledger, history = open_ledger(self.job, starts, np.arange(len(starts)) < count, np)
+        while (phase := Phase((phases := np.asarray(ledger.phase)).min())) != Phase.DONE:
+            work = Work(tables, places, ledger, *queue_for(phase, phases, np))
+            if then is not None:
+                self.compiled(then, work, history)
+            changes, history = self.compiled(phase, work, history)(work, history)
+            ledger = ledger._replace(**changes)
+        return Ends.of(ledger, history, np)
+
+
+@functools.lru_cache(maxsize=128)
+def programs_for(job: Job, device: Any, signature: Any) -> Programs:
+    """`signature` holds the shapes, dtypes and settings that compiled code depends on."""
+    return Programs(job, device)

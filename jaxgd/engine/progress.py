@@ -1,0 +1,44 @@
+"""The progress bar of a sweep."""
+
+import sys
+
+import numpy as np
+from tqdm import tqdm
+
+from jaxgd.engine.grid import Ends
+from jaxgd.status import Status
+
+_DELAY_SECONDS = 2.0
+
+
+def is_watched() -> bool:
+    """Whether errors go to a terminal or a notebook, and not to a log."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class Progress:
+    def __init__(self, sign: int, at_once: bool) -> None:
+        self.sign, self.delay = sign, 0 if at_once else _DELAY_SECONDS
+        self.lowest = np.inf
+
+    def begin(self, ends: Ends, finished: np.ndarray) -> None:
+        self.ends = ends
+        done = int(finished.sum())
+        self.bar = tqdm(
+            total=len(finished), initial=done, unit=" starts", unit_scale=True, delay=self.delay
+        )
+        self._note_best(finished)
+
+    def add(self, rows: range) -> None:
+        self._note_best(slice(rows.start, rows.stop))
+        self.bar.update(len(rows))
+
+    def close(self) -> None:
+        self.bar.close()
+
+    def _note_best(self, rows: np.ndarray | slice) -> None:
+        status = self.ends.status[rows]
+        eligible = (status != Status.DIVERGED) & (status != Status.NON_FINITE)
+        self.lowest = np.min(self.ends.value[rows], where=eligible, initial=self.lowest)
+        if np.isfinite(self.lowest):
+            self.bar.set_postfix_str(f"best {self.sign * self.lowest:.8g}", refresh=False)

@@ -1,0 +1,140 @@
+"""What the verdict knows about the point where a run ended."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgd.engine.stopping import resolution, value_noise
+from jaxgd.engine.task import Phase, Record, Task, sizes_of
+from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, norm
+from jaxgd.linalg.scaling import cover_couplings, equilibrate, row_norms
+from jaxgd.problem.problem import Problem
+from jaxgd.status import Status
+
+_CLOSE = 1e-3  # of each variable's size or distance travelled
+_RAN_AWAY = 1e8
+_EQUILIBRATIONS = 8
+_RESTARTS = 2
+_ESCAPES = 50
+
+
+class Site(NamedTuple):
+    """An end in scaled variables, `scales * x`, whose unit is the square root of f's."""
+
+    problem: Problem
+    record: Record  # with its value and grad_norm filled in
+    free: Array  # not pressed firmly against a bound
+    scales: Array
+    grad: Array  # scaled, and zero where the gradient presses against a bound
+    hessian: Array | Callable[[Array], Array]  # scaled; a matrix, or its product when large
+    resolved: Array  # the least change of each variable that counts
+    spans: Array  # each variable's size, never zero
+    noise: Array  # of the value
+    extent: Array  # the norm of the scaled spans
+
+    @property
+    def grad_noise(self) -> Array:
+        return 8 * self.problem.eps * (jnp.sqrt(jnp.abs(self.record.value)) + self.extent)
+
+    def is_close(self, scaled_step: Array) -> Array:
+        """Whether a remaining step is small enough to say that the minimum is here."""
+        x, reach = self.record.x, self.record.reach
+        step = self.problem.clip(x + scaled_step / self.scales) - x
+        sizes = jnp.maximum(reach, jnp.abs(x - self.record.origin))
+        return jnp.all(jnp.abs(step) <= _CLOSE * sizes + self.grad_noise / self.scales)
+
+    def is_polished(self, gain: Array) -> Array:
+        """Whether the value that a Newton step would gain is not worth another descent."""
+        return gain <= 1000 * self.noise + self.problem.eps**1.5 * self.extent**2
+
+
+def survey(task: Task, record: Record) -> Site:
+    problem = task.problem(record.reach)
+    x = problem.confine(record.x, record.x)
+    dense = problem.size <= DENSE_LIMIT
+    value, grad, *matrix = (problem.value_grad_hessian if dense else problem.value_and_grad)(x)
+    value = jnp.where(jnp.any(jnp.isnan(record.x)), jnp.nan, value)
+    spans, resolved = sizes_of(record.reach), resolution(problem, x, record.reach)
+    free = jnp.ones(x.shape, bool)
+    if problem.bounds is not None:  # a slope of rounding size says nothing about the inside
+        faint = jnp.abs(grad) * spans <= 64 * problem.eps * jnp.abs(value)
+        free = ~problem.pressed(x, grad) | (faint & (problem.bounds[0] < problem.bounds[1]))
+    grad = problem.projected(x, grad)
+    noise = value_noise(problem, value, grad, resolved)
+    without_curvature = jnp.sqrt(jnp.abs(grad) * spans + noise) / spans
+
+    hessian: Any
+    if dense:
+        usable = jnp.isfinite(matrix[0])
+        if problem.bounds is not None:
+            usable &= free[:, None] & free[None]
+        hessian = jnp.where(usable, matrix[0], 0)
+        scales = jnp.sqrt(jnp.abs(diagonal(hessian)))
+        scales = cover_couplings(jnp.where(scales > 0, scales, without_curvature), hessian, spans)
+        hessian = hessian * (1 / scales)[:, None] * (1 / scales)[None]
+    else:
+        scales, hessian = _scaled_product(problem, x, free, spans, without_curvature)
+
+    record = record._replace(value=value, grad_norm=jnp.max(jnp.abs(grad)))
+    weights = jnp.where(free, scales, 0)
+    noise += dot(weights * resolved, weights * resolved)
+    return Site(
+        problem,
+        record,
+        free,
+        scales,
+        grad / scales,
+        hessian,
+        resolved,
+        spans,
+        noise,
+        norm(weights * spans),
+    )
+
+
+def _scaled_product(
+    problem: Problem, x: Array, free: Array, spans: Array, without_curvature: Array
+) -> tuple[Array, Callable[[Array], Array]]:
+    times = problem.hessian_product(x)
+
+    def product(v: Array) -> Array:
+        image = times(jnp.where(free, v, 0))
+        return jnp.where(free & jnp.isfinite(image), image, 0)
+
+    first = jnp.ones_like(x) / jnp.max(spans)
+    scales = lax.fori_loop(0, _EQUILIBRATIONS, lambda _, old: equilibrate(product, old), first)
+    scales = jnp.where(row_norms(product, scales) > 0, scales, without_curvature)
+    return scales, lambda v: product(v / scales) / scales
+
+
+def is_broken(record: Record) -> Array:
+    """Whether there is nothing to examine."""
+    finite = jnp.isfinite(record.value) & jnp.isfinite(record.grad_norm)
+    return ~finite | (record.status == Status.DIVERGED)
+
+
+def may_escape(task: Task, record: Record) -> Array:
+    """Whether the run may go on from a lower point."""
+    has_budget = (record.steps < task.max_steps) & (record.rounds < _ESCAPES)
+    return has_budget & task.method.safeguarded
+
+
+def may_restart(task: Task, record: Record) -> Array:
+    """Whether the run may try again from where it gave up."""
+    gave_up = (record.status != Status.STOPPED) & (record.rounds < _RESTARTS)
+    return may_escape(task, record) & gave_up
+
+
+def failure(record: Record) -> Array:
+    """The status of an end at which no stationary point was found."""
+    start = jnp.maximum(jnp.max(jnp.abs(record.origin)), 1)
+    ran_away = (jnp.max(jnp.abs(record.x)) > _RAN_AWAY * start) & (record.status != Status.STOPPED)
+    finite = jnp.isfinite(record.value) | (record.status == Status.DIVERGED)
+    status = jnp.where(finite, record.status, jnp.int32(Status.NON_FINITE))
+    return jnp.where(ran_away, jnp.int32(Status.DIVERGED), status)
+
+
+def going_on(task: Task) -> Phase:
+    return Phase.DESCEND if task.rescue is None else Phase.RESCUE

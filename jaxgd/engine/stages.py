@@ -1,0 +1,137 @@
+"""The stages that a block of starts passes through, and the loop over them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgd.engine import descent
+from jaxgd.engine.arrangement import arrange
+from jaxgd.engine.pool import Pool, Work
+from jaxgd.engine.probe import probe
+from jaxgd.engine.screen import screen
+from jaxgd.engine.task import Job, Phase, Record, Task
+from jaxgd.linalg.dense import DENSE_LIMIT
+from jaxgd.status import Status
+
+_SCREENED = ("value", "grad_norm", "accuracy", "value_accuracy", "status", "phase", "rounds")
+_PROBED = (*_SCREENED, "x", "reach", "steps", "degenerate", "singular")
+
+
+def phases_of(job: Job, size: int) -> list[Phase]:
+    """The stages that this job can need, in order."""
+    task = job.outline
+    untested = (task.grad_tolerance, task.step_tolerance, task.target, task.bounds) == (None,) * 4
+    needed = {
+        Phase.SPRINT: task.method.is_formula and untested and not task.own_test and not job.history,
+        Phase.DESCEND: True,
+        Phase.RESCUE: task.rescue is not None,
+        Phase.SCREEN: size <= DENSE_LIMIT,
+        Phase.PROBE: True,
+    }
+    return [phase for phase in needed if needed[phase]]
+
+
+def open_ledger(job: Job, starts: Any, meant: Any, xp: Any) -> tuple[Record, Any]:
+    """The ledger and history of starts that have not begun, in NumPy or `jax.numpy`."""
+    count, size = starts.shape
+    real, whole = xp.zeros(count, starts.dtype), xp.zeros(count, xp.int32)
+    phase = xp.where(meant, int(phases_of(job, size)[0]), int(Phase.DONE)).astype(xp.int32)
+    ledger = Record(
+        starts,
+        starts,
+        abs(starts),
+        starts,
+        real,
+        real,
+        real,
+        whole,
+        whole,
+        whole,
+        whole > 0,
+        whole > 0,
+        phase,
+        whole,
+    )
+    return ledger, xp.zeros((count, job.history, size + 2), starts.dtype) if job.history else None
+
+
+def run_stage(
+    job: Job, phase: Phase, platform: str, work: Work, history: Array | None
+) -> tuple[dict[str, Array], Array | None]:
+    """The fields of the ledger that one stage changes, and the history."""
+    ledger = work.ledger
+    starts, size = ledger.x.shape
+    width, ticks = arrange(job, phase, size, ledger.x.dtype.itemsize, starts, platform)
+    pool = Pool(job, work, width)
+    if phase in (Phase.SCREEN, Phase.PROBE):
+        fields, examine = (_SCREENED, screen) if phase == Phase.SCREEN else (_PROBED, probe)
+        return pool.visit(fields, lambda own, records: pool.each(examine, own, records)), history
+
+    verdict = jnp.int32(Phase.SCREEN if size <= DENSE_LIMIT else Phase.PROBE)
+    if phase == Phase.SPRINT:
+        return _sprint(pool, job.task(work.arrays).max_steps, verdict), history
+
+    def method_of(task: Task) -> Any:
+        return task.rescue if phase == Phase.RESCUE else task.method
+
+    changes, history = pool.descend(method_of, ticks, history)
+    return changes | {"phase": jnp.where(ledger.phase == phase, verdict, ledger.phase)}, history
+
+
+def _sprint(pool: Pool, steps: Array, verdict: Array) -> dict[str, Array]:
+    """A fixed number of steps, untested. Starts that do not end finite are run again with tests."""
+
+    def update(own: list[Array], records: Record) -> dict[str, Array]:
+        x, state = pool.each(descent.sprint_begin, own, records)
+        x, _ = lax.fori_loop(
+            0, steps, lambda _, carry: pool.each(descent.sprint_step, own, carry), (x, state)
+        )
+        return pool.each(finish, own, (records, x))
+
+    def finish(task: Task, lane: tuple[Record, Array]) -> dict[str, Array]:
+        record, x = lane
+        values = lax.map(task.objective.value, jnp.stack([record.x, x]))
+        finite = jnp.all(jnp.isfinite(values)) & jnp.all(jnp.isfinite(x))
+        x = jnp.where(finite, x, record.x)
+        return {
+            "x": x,
+            "reach": jnp.maximum(record.reach, jnp.abs(x)),
+            "steps": jnp.where(finite, steps, 0),
+            "evaluations": jnp.where(finite, steps + 1, 0),
+            "status": jnp.int32(Status.MAX_STEPS),
+            "phase": jnp.where(finite, verdict, jnp.int32(Phase.DESCEND)),
+        }
+
+    return pool.visit(("x", "reach", "steps", "evaluations", "status", "phase"), update)
+
+
+def queue_for(phase: Phase, phases: Any, xp: Any) -> tuple[Any, Any]:
+    """The rows that wait for a stage, padded, and their number."""
+    waiting = phases == int(phase)
+    if xp is jnp:
+        return jnp.nonzero(waiting, size=len(phases))[0].astype(jnp.int32), jnp.sum(
+            waiting, dtype=jnp.int32
+        )
+    rows = xp.flatnonzero(waiting)
+    queue = xp.zeros(len(phases), xp.int32)
+    queue[: len(rows)] = rows
+    return queue, xp.int32(len(rows))
+
+
+def settle(
+    job: Job, platform: str, arrays: list[Array], places: Any, starts: Array, meant: Array
+) -> tuple[Record, Array | None]:
+    """Every stage in one traceable loop. `sweep` runs the same stages from the host."""
+
+    def one_round(carry: Any) -> Any:
+        ledger, history = carry
+        for phase in phases_of(job, starts.shape[1]):
+            work = Work(arrays, places, ledger, *queue_for(phase, ledger.phase, jnp))
+            changes, history = run_stage(job, phase, platform, work, history)
+            ledger = ledger._replace(**changes)
+        return ledger, history
+
+    unfinished = lambda carry: jnp.any(carry[0].phase != Phase.DONE)  # noqa: E731
+    return lax.while_loop(unfinished, one_round, open_ledger(job, starts, meant, jnp))

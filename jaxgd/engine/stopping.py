@@ -1,0 +1,119 @@
+"""Whether to accept a step, and whether a run has gone as far as its dtype allows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgd.linalg.dense import dot
+from jaxgd.methods.protocol import Outcome, Point, Proposal
+from jaxgd.problem.problem import Problem
+
+_SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
+_MOST_REJECTIONS = 200
+_NOT_YET_MOVED = -(2**30)
+
+
+class Watch(NamedTuple):
+    """What the tests remember. A rule that is not safeguarded needs `idle` alone."""
+
+    idle: Array  # ticks without progress
+    rejections: Array | None = None  # in a row
+    lowest: Array | None = None
+    last_predicted: Array | None = None
+    least_predicted: Array | None = None
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    watch: Watch
+    accurate: Array  # more steps would gain nothing useful
+    stuck: Array  # more steps are impossible
+
+
+def begin(safeguarded: bool, x: Array) -> Watch:
+    if not safeguarded:  # a schedule may warm up from a rate of zero
+        return Watch(jnp.int32(_NOT_YET_MOVED))
+    infinite = jnp.full((), jnp.inf, x.dtype)
+    return Watch(jnp.int32(0), jnp.int32(0), infinite, jnp.zeros((), x.dtype), infinite)
+
+
+def resolution(problem: Problem, x: Array, reach: Array) -> Array:
+    """The least change of each variable that counts. Without the floor, 0 waits for underflow."""
+    return problem.eps * jnp.maximum(jnp.abs(x), problem.eps * reach)
+
+
+def value_noise(problem: Problem, value: Array, free_grad: Array, resolved: Array) -> Array:
+    """How much the value changes by rounding alone, to first order."""
+    return problem.eps * jnp.abs(value) + dot(jnp.abs(free_grad), resolved) + problem.floor
+
+
+def judge_rule(
+    problem: Problem,
+    point: Point,
+    trial: Point,
+    finite: Array,
+    reach: Array,
+    watch: Watch,
+    patience: int,
+) -> Judgement:
+    """A rule takes every finite step, and is done when its steps no longer move `x`."""
+    still = jnp.all(jnp.abs(trial.x - point.x) <= 2 * resolution(problem, point.x, reach))
+    idle = jnp.where(still, watch.idle + 1, 0)
+    decrease = point.value - trial.value
+    outcome = Outcome(finite, decrease, jnp.ones_like(decrease))
+    return Judgement(outcome, Watch(idle), idle >= patience, ~finite)
+
+
+def judge_descent(
+    problem: Problem,
+    point: Point,
+    trial: Point,
+    finite: Array,
+    reach: Array,
+    watch: Watch,
+    patience: int,
+    proposal: Proposal,
+) -> Judgement:
+    """Accept a step if the value falls. Where values are too coarse to tell, gradients decide."""
+    eps, step = problem.eps, trial.x - point.x
+    slope, new_slope = dot(point.grad, step), dot(trial.grad, step)
+    predicted = -slope if proposal.decrease is None else proposal.decrease
+    stiffness = 0.0 if proposal.stiffness is None else proposal.stiffness
+    full = True if proposal.full is None else proposal.full
+    resolved = resolution(problem, point.x, reach)
+    noise = value_noise(problem, point.value, problem.projected(point.x, point.grad), resolved)
+    noise = 8 * (noise + eps**2 * stiffness)
+
+    fall = point.value - trial.value
+    lowest = jnp.minimum(watch.lowest, point.value)  # type: ignore[arg-type]
+    blind = ((predicted <= noise) & (trial.value <= lowest + noise) & (fall <= noise)) | (fall == 0)
+    # Terms that cancel make a value noisier than its size suggests, by up to eps * stiffness.
+    short = (predicted <= eps * stiffness) & (jnp.abs(fall) <= 4 * eps * stiffness + noise)
+    unseen = blind | (short & (jnp.abs(new_slope) <= 0.9 * jnp.abs(slope)))
+    decrease = jnp.where(finite, jnp.where(unseen, -(slope + new_slope) / 2, fall), jnp.nan)
+    ratio = decrease / predicted
+    accepted = (predicted > 0) & (ratio >= _SUFFICIENT)
+
+    tiny = (predicted <= eps * stiffness) | (predicted <= noise * eps**0.5)
+    sharper = accepted & (predicted < watch.least_predicted / 2)  # type: ignore[operator]
+    progress = sharper | (accepted & (trial.value < lowest - noise))
+    idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short))))
+    rejections = jnp.where(accepted, 0, watch.rejections + 1)  # type: ignore[operator]
+    restart = accepted & ~tiny
+    least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))  # type: ignore[arg-type]
+    watch_after = Watch(
+        idle, rejections, lowest, jnp.where(accepted, predicted, watch.last_predicted), least
+    )  # type: ignore[arg-type]
+
+    # The next step should be shorter than this one, by as much as this was than the last.
+    contraction = jnp.minimum(predicted / watch.last_predicted, 1)  # type: ignore[operator]
+    precision = 16 * eps if eps > 1e-10 else eps**0.75
+    near = jnp.all(jnp.abs(step) * jnp.sqrt(contraction) <= precision * reach)
+    near &= predicted * contraction <= precision**2 * (stiffness + jnp.abs(point.value))
+    accurate = accepted & full & tiny & near
+
+    unmoved = jnp.all(jnp.abs(step) <= 4 * resolved) & (full | ~accepted)
+    underflow = (jnp.abs(predicted) <= problem.floor) & (full | ~accepted)
+    stuck = unmoved | underflow | (idle >= patience) | (rejections >= _MOST_REJECTIONS)
+    return Judgement(Outcome(accepted, decrease, ratio), watch_after, accurate, stuck)

@@ -1,0 +1,163 @@
+"""An eager run: blocks of starts dealt to a thread for each core or device.
+
+Only a few blocks are in flight, so working memory does not grow with the number of starts.
+"""
+
+import collections
+import concurrent.futures
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from jaxgd.engine.arrangement import arrange, block_capacity, estimated_seconds
+from jaxgd.engine.devices import Devices, device_of, exchange, share_of, workers_on
+from jaxgd.engine.grid import Ends, Grid, clipped_starts, merge_axes
+from jaxgd.engine.programs import programs_for
+from jaxgd.engine.stages import phases_of
+from jaxgd.engine.task import Job, Phase
+from jaxgd.problem.each import Varying
+
+_BLOCK_SECONDS = 0.25  # short enough for Ctrl-C and a lively progress bar
+_QUICK_SECONDS = 0.01  # a lone block this quick is not worth a thread
+
+
+class Observer(Protocol):
+    """Follows a sweep, on the caller's thread."""
+
+    def begin(self, ends: Ends, finished: np.ndarray) -> None:
+        """May fill in rows of `ends`, and mark them in `finished`."""
+
+    def add(self, rows: range) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def sweep(
+    job: Job,
+    grid: Grid,
+    starts: Varying,
+    arrays: list[Any],
+    devices: Devices | None = None,
+    observers: Sequence[Observer] = (),
+) -> Ends:
+    """The ends of all runs, as NumPy arrays in the grid's shape."""
+    devices = devices or (device_of([starts.values, *arrays]),)
+    blocks = _Blocks(job, grid, starts, arrays, workers_on(devices))
+    finished = np.zeros(grid.size, bool)
+    with contextlib.ExitStack() as stack:
+        for observer in observers:
+            observer.begin(blocks.ends, finished)
+            stack.callback(observer.close)
+        share = share_of(jax.process_index(), devices, grid.size)
+        for rows in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
+            for observer in observers:
+                observer.add(rows)
+    exchange(blocks.ends, devices)
+    return jax.tree.map(grid.fold, blocks.ends)
+
+
+def _gaps(finished: np.ndarray, share: range) -> list[range]:
+    """The stretches of a share that are not finished."""
+    own = finished[share.start : share.stop]
+    if not own.any():
+        return [share] if share else []
+    edges = share.start + np.flatnonzero(np.diff(own, prepend=True, append=True))
+    return [range(begin, end) for begin, end in edges.reshape(-1, 2).tolist()]
+
+
+class _Blocks:
+    def __init__(
+        self, job: Job, grid: Grid, starts: Varying, arrays: list[Any], workers: list[Any]
+    ) -> None:
+        self.job, self.grid, self.workers = job, grid, workers[: grid.size]
+        size = starts.values.shape[-1]
+        self.starts = Varying(np.asarray(starts.values).reshape(-1, size), starts.axes)
+        self.dtype = jax.dtypes.canonicalize_dtype(self.starts.values.dtype)
+        platform, self.x64 = workers[0].platform, jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        self.capacity = block_capacity(job, size, math.ceil(grid.size / len(workers)), platform)
+        self.width = arrange(
+            job, Phase.DESCEND, size, self.dtype.itemsize, self.capacity, platform
+        ).width
+        self.estimate = estimated_seconds(job, size, platform)
+        self.verdict = next(phase for phase in phases_of(job, size) if phase >= Phase.SCREEN)
+
+        self.tables = [
+            merge_axes(array, axes) for array, axes in zip(arrays, job.axes, strict=True)
+        ]
+        self.placed = {
+            device: [
+                t if isinstance(t, float | np.generic) else jax.device_put(t, device)
+                for t in self.tables
+            ]
+            for device in set(self.workers)
+        }
+        types = tuple(
+            (a.shape, a.dtype, a.weak_type) for a in map(jax.typeof, self.placed[workers[0]])
+        )
+        signature = (types, self.capacity, size, self.dtype, self.x64)
+        self.programs = {device: programs_for(job, device, signature) for device in self.placed}
+        shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
+        self.ends = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+
+    def run(self, gaps: list[range]) -> Iterator[range]:
+        """Work through the gaps, and yield each block's rows once `ends` holds them."""
+        pending = collections.deque(gaps)
+        if self.grid.size == 1 and gaps and self.pace(0) < _QUICK_SECONDS:
+            yield self.work(0, gaps[0])
+            return
+        threads = concurrent.futures.ThreadPoolExecutor(len(self.workers), "jaxgd")
+        running: dict[concurrent.futures.Future[range], int] = {}
+        idle = list(range(len(self.workers)))
+        try:
+            while pending or running:
+                while pending and idle:
+                    worker = idle.pop()
+                    running[threads.submit(self.work, worker, self.deal(worker, pending))] = worker
+                # With a timeout, the wait can be interrupted on every system.
+                for future in concurrent.futures.wait(running, 0.2, "FIRST_COMPLETED").done:
+                    idle.append(running.pop(future))
+                    yield future.result()
+        finally:
+            threads.shutdown(wait=False)
+
+    def pace(self, worker: int) -> float:
+        return self.programs[self.workers[worker]].seconds_per_start or self.estimate
+
+    def deal(self, worker: int, pending: collections.deque[range]) -> range:
+        """The next block. Its length changes no result, so it may follow the clock."""
+        timely = max(
+            int(_BLOCK_SECONDS / self.pace(worker)), 4 * self.width if self.width > 1 else 1
+        )
+        count = min(self.capacity, timely, math.ceil(self.grid.size / len(self.workers)))
+        gap = pending.popleft()
+        if len(gap) > count:
+            pending.appendleft(gap[count:])
+        return gap[:count]
+
+    def work(self, worker: int, rows: range) -> range:
+        device, began = self.workers[worker], time.perf_counter()
+        programs = self.programs[device]
+        numbers = np.minimum(np.arange(rows.start, rows.start + self.capacity), rows.stop - 1)
+        places = {
+            axes: place.astype(np.int32)
+            for axes, place in self.grid.places(numbers, self.job).items()
+        }
+        with np.errstate(over="ignore", invalid="ignore"):
+            starts = self.starts.values.take(self.grid.place(numbers, self.starts.axes), 0).astype(
+                self.dtype
+            )
+            starts = clipped_starts(self.job, self.tables, places, starts, np)
+        with jax.enable_x64(self.x64):  # a thread does not inherit the caller's context
+            ends = programs.settle(
+                self.placed[device], places, starts, len(rows), self.verdict if worker % 2 else None
+            )
+        for whole, part in zip(self.ends, ends, strict=True):
+            if whole is not None:
+                whole[rows.start : rows.stop] = part[: len(rows)]
+        programs.seconds_per_start = (time.perf_counter() - began) / len(rows)
+        return rows

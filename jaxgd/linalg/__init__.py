@@ -1,0 +1,1 @@
+"""Small factorisations, conjugate gradients, extreme eigenvalues and the scaling of Hessians."""

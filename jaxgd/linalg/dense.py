@@ -1,0 +1,80 @@
+"""Small symmetric systems, in a form that vectorises across starts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+DENSE_LIMIT = 512
+"""The most variables for which jaxgd forms a Hessian unasked."""
+
+_UNROLLED = 4  # beyond this, a loop compiles faster and runs as fast
+_SWEPT = 32  # beyond this, the library's Cholesky wins
+
+
+def matmul(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def dot(a: Array, b: Array) -> Array:
+    return jnp.sum(a * b)
+
+
+def norm(a: Array) -> Array:
+    return jnp.sqrt(dot(a, a))
+
+
+def identity(size: int, dtype: Any) -> Any:
+    return np.eye(size, dtype=dtype) if size <= _SWEPT else jnp.eye(size, dtype=dtype)
+
+
+def diagonal(matrix: Array) -> Array:
+    size = len(matrix)
+    return lax.slice(matrix.reshape(-1), (0,), (size * size,), (size + 1,))
+
+
+def factorize(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
+    """A solver for a symmetric matrix, and whether the matrix is positive definite."""
+    if len(matrix) <= _SWEPT:
+        inverse, positive = _sweep(matrix)
+        return lambda b: matmul(inverse, b), positive
+    factor = jnp.linalg.cholesky(matrix)
+    return lambda b: cho_solve((factor, True), b), jnp.all(diagonal(factor) > 0)
+
+
+def invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse of a symmetric matrix, and whether the matrix is positive definite."""
+    if len(matrix) <= _SWEPT:
+        return _sweep(matrix)
+    solve, positive = factorize(matrix)
+    return solve(identity(len(matrix), matrix.dtype)), positive
+
+
+def _sweep(matrix: Array) -> tuple[Array, Array]:
+    """Gauss–Jordan inversion in place. Every pivot is one elementwise pass of the same shape."""
+    size = len(matrix)
+    index = np.arange(size, dtype=np.int32)
+
+    def pivot_of(a: Array, k: Any) -> tuple[Array, Array, Array]:
+        row = lax.dynamic_index_in_dim(a, k, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
+        row = jnp.where(index == k, -1, row)
+        return row, row / pivot, pivot
+
+    # The next pivot row is carried, so that the update can overwrite the matrix.
+    def eliminate(k: Any, carry: Any) -> Any:
+        a, (row, scaled, pivot), least = carry
+        others = (index != k).astype(a.dtype)
+        a = a * (others[:, None] * others[None]) - row[:, None] * scaled[None]
+        return a, pivot_of(a, k + 1), jnp.minimum(least, pivot)
+
+    carry = (matrix, pivot_of(matrix, 0), matrix[0, 0])
+    if size <= _UNROLLED:
+        for k in range(size):
+            carry = eliminate(k, carry)
+    else:
+        carry = lax.fori_loop(np.int32(0), np.int32(size), eliminate, carry)
+    return -carry[0], carry[2] > 0

@@ -1,0 +1,112 @@
+"""From the engine's flat ends to the user's results."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgd.engine.grid import Grid
+from jaxgd.engine.task import Job, Task
+from jaxgd.implicit import with_derivatives
+from jaxgd.problem.each import PROBLEMS, STARTS, axes_of, values_of
+from jaxgd.problem.layout import Layout, Points
+from jaxgd.problem.problem import traits
+from jaxgd.problem.source import Source
+from jaxgd.result import History, Result, Runs, Setting
+from jaxgd.search.minima import Precision
+from jaxgd.status import Status
+from jaxgd.trees import PyTree, is_array, is_key, is_traced
+
+
+def build_result(
+    task: Task,
+    job: Job,
+    grid: Grid,
+    arrays: list[Any],
+    layout: Layout,
+    carried: list[Any],
+    ends: dict[str, Any],
+    has_problems: bool,
+    many: bool,
+) -> Result:
+    """`ends` holds the fields of `Ends`, with both axes of the grid."""
+    objective, sign = task.objective, task.objective.sign
+    traced = is_traced((ends, arrays))
+    if traced:
+        converged = ends["status"] == Status.CONVERGED
+        flags = converged, converged & ~ends["singular"]
+        ends["x"], ends["value"] = with_derivatives(
+            job, grid, arrays, ends["x"], ends["value"], *flags
+        )
+    ends["aux"] = None
+    if objective.function.code.outputs[1] is not None:
+        ends["aux"] = _aux(job, grid, arrays, ends["x"])
+    ends["carried"] = [_broadcast(leaf, grid) for leaf in carried]
+    kept = tuple(
+        length for length, keep in zip(grid.shape, (has_problems, many), strict=True) if keep
+    )
+    ends = jax.tree.map(lambda leaf: leaf.reshape(kept + leaf.shape[2:]), ends)
+
+    history = rows = ends["history"]
+    if rows is not None:
+        steps = [_with_steps(leaf, len(kept), job.history) for leaf in ends["carried"]]
+        history = History(
+            Points(layout, layout.split(rows[..., :-2]), steps), sign * rows[..., -2], rows[..., -1]
+        )
+    inputs = [values_of(leaf) for leaf in objective.inputs]
+    narrowed = not jax.config.jax_enable_x64 and any(
+        is_array(a) and a.dtype == np.float64 for a in inputs
+    )  # type: ignore[attr-defined]
+    fields = (
+        Points(layout, layout.split(ends["x"]), ends["carried"]),
+        ends["value"] if sign > 0 else -ends["value"],
+        *(ends[name] for name in ("grad_norm", "status", "steps", "evaluations", "aux")),
+        history,
+    )
+    precision = (
+        Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]) if many else None
+    )
+    if not traced:
+        fields, precision = _to_device((fields, precision))
+    setting = Setting(task.method.name, task.method.safeguarded, sign, layout.narrowed or narrowed)
+    if precision is None:
+        return Result(*fields, setting)  # type: ignore[call-arg, arg-type]
+    return Runs(*fields, setting, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg, arg-type]
+
+
+def _to_device(tree: PyTree) -> PyTree:
+    """Results that would crowd an accelerator stay in NumPy."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
+    return (
+        tree
+        if 4 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) > memory
+        else jax.device_put(tree)
+    )
+
+
+def _broadcast(leaf: Any, grid: Grid) -> Any:
+    """An array that passes through, with both axes of the grid."""
+    values, axes = values_of(leaf), axes_of(leaf)
+    xp = jnp if is_traced(values) or is_key(values) else np
+    spaced = xp.expand_dims(values, [axis + 2 for axis in (PROBLEMS, STARTS) if axis not in axes])
+    return xp.broadcast_to(spaced, grid.shape + spaced.shape[2:])
+
+
+def _with_steps(leaf: Any, axis: int, rows: int) -> Array:
+    return jnp.broadcast_to(
+        jnp.expand_dims(leaf, axis), (*leaf.shape[:axis], rows, *leaf.shape[axis:])
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _aux(job: Job, grid: Grid, arrays: list[Any], x: Array) -> PyTree:
+    def one(row: list[Array]) -> PyTree:
+        *arrays, x = row
+        problem = job.task(arrays).problem(x)
+        return problem.objective.aux(problem.confine(x, x))
+
+    elements = traits(job.outline.objective).largest
+    return grid.map(one, [*arrays, x], (*job.axes, (PROBLEMS, STARTS)), elements)

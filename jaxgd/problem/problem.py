@@ -1,0 +1,124 @@
+"""One run's view of its problem: values, derivatives and bounds of a flat vector."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgd.problem.objective import Objective
+from jaxgd.problem.traits import Traits, traits_of
+
+_ELEMENTS_AT_ONCE = 2**22  # bounds the memory of a Hessian's or Jacobian's intermediates
+
+
+def traits(objective: Objective) -> Traits:
+    return traits_of(objective.function.code, len(objective.function.constants))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """What a method sees: a function to minimise over a flat vector, within optional bounds.
+
+    Derivatives that the objective lacks (those of a reverse-only one) are central differences.
+
+    Attributes:
+        bounds: `(lower, upper)` as two flat vectors, or None.
+        length: a typical size for each variable, always positive.
+    """
+
+    objective: Objective
+    bounds: tuple[Array, Array] | None
+    length: Array
+
+    @property
+    def size(self) -> int:
+        return self.length.shape[0]
+
+    @property
+    def eps(self) -> float:
+        """The relative precision of `x` and of the value."""
+        return self.objective.eps
+
+    @property
+    def floor(self) -> float:
+        """Changes of the value below this are lost to underflow."""
+        info = jnp.finfo(self.length.dtype)
+        return float(info.tiny / info.eps)
+
+    def value(self, x: Array) -> Array:
+        return self.objective.value(x)
+
+    def value_and_grad(self, x: Array) -> tuple[Array, Array]:
+        if traits(self.objective).reverse:
+            return jax.value_and_grad(self.value)(x)
+        value, grad = self._columns(lambda v: jax.jvp(self.value, (x,), (v,)))
+        return value, grad
+
+    def grad(self, x: Array) -> Array:
+        return self.value_and_grad(x)[1]
+
+    def hessian_product(self, x: Array) -> Callable[[Array], Array]:
+        """The function `v -> H v`."""
+        if traits(self.objective).forward:
+            return jax.linearize(self.grad, x)[1]
+        return lambda v: self.difference(self.grad, x, v)
+
+    def value_grad_hessian(self, x: Array) -> tuple[Array, Array, Array]:
+        (value, grad), (_, hessian) = self._with_derivative(self.value_and_grad, x)
+        return value, grad, hessian
+
+    def residual_and_jacobian(self, x: Array) -> tuple[Array, Array]:
+        """For a `SumOfSquares`: the residuals, and their derivatives, a row for each variable."""
+        return self._with_derivative(self.objective.output, x)
+
+    def clip(self, x: Array) -> Array:
+        if self.bounds is None:
+            return x
+        lower, upper = self.bounds  # jnp.clip would halve derivatives on a bound
+        return jnp.where(x < lower, lower, jnp.where(x > upper, upper, x))
+
+    def confine(self, x: Array, fallback: Array) -> Array:
+        """Like `clip`, for an `x` that may hold NaN, which lies within no bounds."""
+        if self.bounds is None:
+            return x
+        return self.clip(jnp.where(jnp.isnan(x), jnp.nan_to_num(fallback), x))
+
+    def pressed(self, x: Array, grad: Array) -> Array:
+        """Which variables lie on a bound that the gradient presses against, or are fixed."""
+        if self.bounds is None:
+            return jnp.zeros(x.shape, bool)
+        lower, upper = self.bounds
+        return ((x <= lower) & (grad > 0)) | ((x >= upper) & (grad < 0)) | (lower == upper)
+
+    def projected(self, x: Array, grad: Array) -> Array:
+        """The gradient without the components that press against a bound."""
+        return grad if self.bounds is None else jnp.where(self.pressed(x, grad), 0, grad)
+
+    def difference(self, function: Callable[[Array], Any], x: Array, direction: Array) -> Any:
+        """The derivative along `direction` by a central difference, one-sided at a bound."""
+        sizes = jnp.maximum(jnp.abs(x), 1e-2 * self.length)
+        reach = jnp.max(jnp.abs(direction) / sizes)
+        step = self.eps ** (1 / 3) / jnp.where(reach > 0, reach, 1)
+        ends = jnp.stack([self.confine(x + side * direction, x) for side in (step, -step)])
+        unit = direction / sizes * step
+        covered = jnp.sum((ends[0] - ends[1]) / sizes * unit) / jnp.sum(unit * unit) * step
+        scale = jnp.where(covered > 0, 1 / covered, 0)
+        return jax.tree.map(lambda y: (y[0] - y[1]) * scale, lax.map(function, ends))
+
+    def _with_derivative(self, function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
+        if traits(self.objective).forward:
+            return self._columns(lambda v: jax.jvp(function, (x,), (v,)))
+        unit_vectors = jnp.eye(self.size, dtype=x.dtype)
+        return function(x), lax.map(lambda v: self.difference(function, x, v), unit_vectors)
+
+    def _columns(self, push: Callable[[Array], Any]) -> tuple[Any, Any]:
+        """The primal of `push`, and its tangents along every axis, in bounded memory."""
+        unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
+        at_once = max(1, _ELEMENTS_AT_ONCE // max(1, traits(self.objective).largest))
+        if at_once >= self.size:
+            return jax.vmap(push, out_axes=(None, 0))(unit_vectors)
+        tangents = lax.map(lambda v: push(v)[1], unit_vectors, batch_size=at_once)
+        return push(unit_vectors[0])[0], tangents

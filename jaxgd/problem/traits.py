@@ -1,0 +1,107 @@
+"""What an objective's code says about its cost and its derivatives."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from jaxgd.problem.tracing import Code, equations
+
+_FACTORISATIONS = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "geqrf", "qr"}
+_CALLBACKS = {"pure_callback", "io_callback", "ffi_call"}
+_ASSUMED_ITERATIONS = 30  # of a loop whose length is not known
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    operations: int  # in one evaluation
+    matrix_operations: int  # the part of them in products with matrices
+    largest: int  # elements in the largest array that depends on x
+    irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
+    forward: bool  # whether forward-mode and second derivatives exist
+    reverse: bool
+
+
+@functools.lru_cache(maxsize=256)
+def traits_of(code: Code, constants: int) -> Traits:
+    """The traits of code whose input number `constants` is x."""
+    jaxpr = code.jaxpr
+    names = {equation.primitive.name for equation in equations(jaxpr)}
+    operations, matrix_operations, largest = _count(jaxpr, [jaxpr.invars[constants]])
+
+    def survives(transform: Callable[[Any], Any]) -> bool:
+        def run(*inputs: Any) -> Any:
+            def total(x: jax.Array) -> jax.Array:
+                swapped = (*inputs[:constants], x, *inputs[constants + 1 :])
+                return jnp.sum(jax.core.eval_jaxpr(jaxpr, (), *swapped)[0])
+
+            return transform(total)(inputs[constants])
+
+        try:
+            made = jax.make_jaxpr(run)(*(var.aval for var in jaxpr.invars))
+        except (TypeError, ValueError, NotImplementedError):
+            return False
+        # Forward mode through a custom_vjp traces, and fails only later.
+        return all(equation.primitive.name != "custom_lin" for equation in equations(made.jaxpr))
+
+    def along(function: Any) -> Any:
+        return lambda x: jax.jvp(function, (x,), (x,))
+
+    ordinary = not names & {"while", "custom_vjp_call", *_CALLBACKS}
+    reverse = ordinary or survives(jax.grad)
+    forward = ordinary or (
+        "custom_vjp_call" not in names and survives(lambda f: along(lambda x: along(f)(x)[1]))
+    )
+    irregular = bool(names & {"while", *_FACTORISATIONS, *_CALLBACKS})
+    # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
+    return Traits(
+        operations, matrix_operations, largest, irregular, forward, reverse or not forward
+    )
+
+
+def _count(jaxpr: Jaxpr, sources: list[Any]) -> tuple[int, int, int]:
+    moving = {id(var) for var in sources}
+    operations = matrix_operations = largest = 0
+    for equation in jaxpr.eqns:
+        flags = [id(var) in moving for var in equation.invars]
+        if not any(flags):
+            continue
+        moving.update(map(id, equation.outvars))
+        made = max((_size(var) for var in equation.outvars), default=0)
+        counts = [
+            _count(inner, _inner_sources(equation, inner, flags))
+            for inner in jaxprs_in_params(equation.params)
+        ] or [_count_one(equation, made)]
+        loops = _ASSUMED_ITERATIONS if equation.primitive.name == "while" else 1
+        repeats = equation.params.get("length", loops)
+        operations += repeats * sum(count[0] for count in counts)
+        matrix_operations += repeats * sum(count[1] for count in counts)
+        stored = repeats if equation.primitive.name == "scan" else 1  # reverse mode keeps each turn
+        largest = max(largest, made, *(stored * count[2] for count in counts))
+    return operations, matrix_operations, largest
+
+
+def _inner_sources(equation: JaxprEqn, inner: Jaxpr, flags: list[bool]) -> list[Any]:
+    if equation.primitive.name != "jit":
+        return list(inner.invars)
+    return [var for var, flag in zip(inner.invars, flags, strict=True) if flag]
+
+
+def _count_one(equation: JaxprEqn, made: int) -> tuple[int, int, int]:
+    if equation.primitive.name == "dot_general":
+        (contracted, _), _ = equation.params["dimension_numbers"]
+        shape = equation.invars[0].aval.shape  # type: ignore[attr-defined]
+        products = made * math.prod(shape[axis] for axis in contracted)
+        return products, products * (made > 1), made
+    if equation.primitive.name in _FACTORISATIONS:
+        return int(made**1.5), 0, made
+    return made, 0, made
+
+
+def _size(var: Any) -> int:
+    return math.prod(getattr(var.aval, "shape", ()))

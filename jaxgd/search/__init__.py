@@ -1,0 +1,1 @@
+"""Drawing starts, and telling minima apart."""

@@ -1,0 +1,193 @@
+"""The entry points: check the input, call the engine, and shape what it returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxgd.engine.checkpoint import Checkpoint
+from jaxgd.engine.devices import read_devices
+from jaxgd.engine.grid import Ends, Grid
+from jaxgd.engine.identity import Identity
+from jaxgd.engine.progress import Progress, is_watched
+from jaxgd.engine.sweep import Observer, sweep
+from jaxgd.engine.task import Job, Task
+from jaxgd.engine.traced import solve_traced
+from jaxgd.methods.choice import choose
+from jaxgd.outputs import build_result
+from jaxgd.problem.bounds import read_bounds
+from jaxgd.problem.each import STARTS, count_problems, spread
+from jaxgd.problem.layout import Layout, read_starts
+from jaxgd.problem.objective import Objective, read_objective
+from jaxgd.result import Result, Runs
+from jaxgd.stop import Stop
+from jaxgd.trees import PyTree, is_staged, is_traced
+
+_MOST_HISTORY_BYTES = 4 * 2**30
+_MOST_RUNS = 2**31 - 1
+_DEFAULT_STOP = Stop()
+
+
+def minimize(
+    f: Callable[..., Any],
+    x0: PyTree,
+    *,
+    method: Any = None,
+    args: tuple[Any, ...] = (),
+    bounds: Any = None,
+    stop: Stop = _DEFAULT_STOP,
+    has_aux: bool = False,
+    history: bool = False,
+) -> Result:
+    """Find a local minimum of `f(x, *args)` from one start.
+
+    Args:
+        f: a deterministic function that returns a scalar, or a `SumOfSquares`.
+        x0: any pytree of floating arrays. A number, or a list of numbers, counts as one array.
+        method: a `Method` or an optax transformation. None chooses one from the problem.
+        args: arrays and Python floats in it are traced; anything else is static.
+        bounds: `(lower, upper)`. Each side is a number, None, or a pytree (or prefix) like `x0`.
+        stop: when the run ends.
+        has_aux: `f` returns `(value, aux)`.
+        history: keep `x`, the value and the gradient's norm at every step.
+
+    >>> r = minimize(lambda x: x**4 - 3 * x**3, 6.0)
+    >>> round(float(r.x), 4), bool(r.converged)
+    (2.25, True)
+    """
+    return _solve(f, x0, False, False, method, args, bounds, stop, has_aux, history)
+
+
+def maximize(
+    f: Callable[..., Any],
+    x0: PyTree,
+    *,
+    method: Any = None,
+    args: tuple[Any, ...] = (),
+    bounds: Any = None,
+    stop: Stop = _DEFAULT_STOP,
+    has_aux: bool = False,
+    history: bool = False,
+) -> Result:
+    """Like `minimize`, for a local maximum. Values, and `Stop(value=)`, keep the sign of `f`."""
+    return _solve(f, x0, False, True, method, args, bounds, stop, has_aux, history)
+
+
+def multistart(
+    f: Callable[..., Any],
+    starts: PyTree,
+    *,
+    maximize: bool = False,
+    method: Any = None,
+    args: tuple[Any, ...] = (),
+    bounds: Any = None,
+    stop: Stop = _DEFAULT_STOP,
+    has_aux: bool = False,
+    history: bool = False,
+    progress: bool | None = None,
+    checkpoint: Any = None,
+    devices: Any = None,
+) -> Runs:
+    """Run every start to its end, and say how each ended. Other options are those of `minimize`.
+
+    Args:
+        starts: a pytree whose leaves have a leading axis. It may be a NumPy memory map.
+        maximize: look for maxima.
+        progress: show a bar. By default one appears after two seconds, in a terminal or notebook.
+        checkpoint: a folder in which finished starts are saved. The same call resumes from it.
+        devices: the devices to share the work, such as `jax.devices()`. By default, one.
+
+    >>> runs = multistart(lambda x: (x**2 - 1) ** 2, [-2.0, -0.9, 3.0])
+    >>> sorted(runs.minima().x.round(4).tolist())
+    [-1.0, 1.0]
+    """
+    options = (method, args, bounds, stop, has_aux, history, progress, checkpoint, devices)
+    return _solve(f, starts, True, maximize, *options)
+
+
+def _solve(
+    f: Callable[..., Any],
+    starts: PyTree,
+    many: bool,
+    maximize: bool,
+    method: Any,
+    args: tuple[Any, ...],
+    bounds: Any,
+    stop: Stop,
+    has_aux: bool,
+    history: bool,
+    progress: bool | None = False,
+    checkpoint: Any = None,
+    devices: Any = None,
+) -> Any:
+    layout, flat_starts, carried = read_starts(starts, many)
+    box, devices = read_bounds(bounds, layout), read_devices(devices)
+    objective = read_objective(f, layout, carried, args, has_aux, maximize)
+    task = _task(objective, layout, box, method, stop)
+    problems = count_problems((task, flat_starts))
+    grid = Grid((problems or 1, flat_starts.values.shape[-2] if STARTS in flat_starts.axes else 1))
+    job, arrays = Job.of(task, history=int(task.max_steps) + 1 if history else 0)
+    _check_size(job, grid, layout)
+
+    if is_traced((flat_starts.values, arrays)) or is_staged():
+        if progress or checkpoint is not None:
+            raise TypeError(
+                "progress and checkpoint are eager only, and multistart was called under jit, "
+                "vmap or grad. Drop them, or call it outside the transformed function."
+            )
+        ends: Ends = solve_traced(job, grid, flat_starts, arrays, devices)
+    else:
+        observers: list[Observer] = []
+        if checkpoint is not None:
+            options = {
+                "method": (type(method).__name__, method),
+                "stop": [repr(stop)],
+                "bounds": box,
+                "maximize, history": [bool(maximize), bool(history)],
+            }
+            data = (carried, spread(args))
+            observers.append(
+                Checkpoint(checkpoint, Identity(job, grid, flat_starts, arrays, data, options))
+            )
+        if progress or (progress is None and is_watched()):
+            observers.append(Progress(objective.sign, at_once=bool(progress)))
+        ends = sweep(job, grid, flat_starts, arrays, devices, observers)
+    return build_result(
+        task, job, grid, arrays, layout, carried, ends._asdict(), problems is not None, many
+    )
+
+
+def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: Stop) -> Task:
+    if not isinstance(stop, Stop):
+        raise TypeError(f"stop must be a jaxgd.Stop(...), not {stop!r}.")
+    first, rescue = spread(choose(method, objective, layout))
+    budget = first.budget(layout.size) + (rescue.budget(layout.size) if rescue else 0)
+
+    def unless_off(tolerance: Any) -> Any:
+        return None if isinstance(tolerance, float) and tolerance == 0 else tolerance
+
+    return Task(
+        objective,
+        bounds,
+        first,
+        rescue,
+        max_steps=np.int32(budget if stop.max_steps is None else stop.max_steps),
+        own_test=stop.grad is None and stop.step is None and stop.value is None,
+        grad_tolerance=unless_off(stop.grad),
+        step_tolerance=unless_off(stop.step),
+        target=None if stop.value is None else objective.sign * stop.value,
+    )
+
+
+def _check_size(job: Job, grid: Grid, layout: Layout) -> None:
+    if grid.size > _MOST_RUNS:
+        raise ValueError(
+            f"{grid.size:,} runs are more than the limit of {_MOST_RUNS:,}. Split the sweep."
+        )
+    needed = grid.size * job.history * (layout.size + 2) * layout.dtype.itemsize
+    if needed > _MOST_HISTORY_BYTES:
+        raise ValueError(
+            f"The history would take {needed / 2**30:,.1f} GiB ({grid.size:,} runs × {job.history:,} "
+            f"rows × {layout.size + 2:,} numbers), and the limit is {_MOST_HISTORY_BYTES >> 30} GiB. "
+            "Lower Stop(max_steps=...), or keep the history of fewer starts."
+        )

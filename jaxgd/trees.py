@@ -1,0 +1,102 @@
+"""Small helpers for arrays and pytrees that every layer needs."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+PyTree = Any
+
+
+def is_array(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | np.generic)
+
+
+def is_dynamic(leaf: Any) -> bool:
+    """Numeric arrays and Python floats are traced. Everything else is static."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind not in "OUSMm"
+    return isinstance(leaf, jax.Array | float)
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def require_eager(tree: PyTree, feature: str) -> None:
+    if is_traced(tree):
+        raise TypeError(
+            f"{feature} is eager only, and was reached under jit, vmap or grad. "
+            "Use it outside the transformed function."
+        )
+
+
+def namespace(tree: PyTree) -> ModuleType:
+    """NumPy for concrete values, where it compiles nothing, and `jax.numpy` under a trace."""
+    return jnp if is_traced(tree) else np
+
+
+def select(condition: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def partition(
+    tree: PyTree, picked: Callable[[Any], bool], is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], "Skeleton"]:
+    """Take the picked leaves out of a tree. The skeleton puts others in their places."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf)
+    holes = [picked(leaf) for leaf in leaves]
+    rest = tuple(_HOLE if hole else leaf for leaf, hole in zip(leaves, holes, strict=True))
+    taken = [leaf for leaf, hole in zip(leaves, holes, strict=True) if hole]
+    return taken, Skeleton(structure, rest)
+
+
+_HOLE = ...  # a singleton, so that it survives a copy
+
+
+class Skeleton:
+    """A pytree without some of its leaves. Hashable when the others are."""
+
+    def __init__(self, structure: Any, rest: tuple[Any, ...]) -> None:
+        self.structure, self.rest = structure, rest
+
+    def fill(self, leaves: Any) -> PyTree:
+        supply = iter(leaves)
+        filled = [next(supply) if leaf is _HOLE else leaf for leaf in self.rest]
+        return self.structure.unflatten(filled)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Skeleton) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((self.structure, self.rest))
+
+
+def is_staged() -> bool:
+    """Whether this code runs under a `jit`, where even constants become tracers."""
+    return isinstance(jax.device_put(0), jax.core.Tracer)
+
+
+def take(tree: PyTree, index: Any) -> PyTree:
+    """`leaf[index]` for every leaf. Small concrete work stays in NumPy, which compiles nothing."""
+    if is_traced((tree, index)) or is_staged():
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], tree)
+    index = jax.tree.map(lambda part: np.asarray(part) if is_array(part) else part, index)
+    return jax.device_put(jax.tree.map(lambda leaf: _on_host(leaf)[index], tree))
+
+
+def _on_host(array: Any) -> Any:
+    on_cpu = isinstance(array, jax.Array) and all(d.platform == "cpu" for d in array.devices())
+    return np.asarray(array) if on_cpu and not is_key(array) else array
+
+
+def is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def as_numpy(array: Any) -> np.ndarray:
+    """The array's numbers. Those of a random key are its bits."""
+    return np.asarray(jax.random.key_data(array) if is_array(array) and is_key(array) else array)

@@ -100,3 +100,9 @@ def is_key(array: Any) -> bool:
 def as_numpy(array: Any) -> np.ndarray:
     """The array's numbers. Those of a random key are its bits."""
     return np.asarray(jax.random.key_data(array) if is_array(array) and is_key(array) else array)
+
+
+def only_if(needed: jax.Array, compute: Callable[[], PyTree], default: PyTree) -> PyTree:
+    """Like `cond`, but across lanes too the work is skipped when none needs it."""
+    no = jnp.zeros((), bool)
+    return jax.lax.while_loop(lambda c: c[0], lambda _: (no, compute()), (needed, default))[1]

@@ -8,7 +8,7 @@ from jaxgd.problem.problem import traits
 
 _CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _CPU_NARROWEST = 32  # XLA unrolls shorter loops, and then does not vectorise them
-_CPU_WIDEST = 256
+_CPU_WIDEST = 1024
 _CPU_MOST_BYTES = 2**25
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
@@ -45,7 +45,9 @@ def arrange(
     most = _CPU_MOST_BYTES if shares_matrices else 8 * _CPU_CACHE_BYTES
     if kind.irregular or starts < _CPU_NARROWEST // 2 or _CPU_NARROWEST * lane_bytes > most:
         return Arrangement(1, ticks)
-    fitting = min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 4)
+    fitting = min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
+    if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here
+        fitting = 0
     return Arrangement(max(_CPU_NARROWEST, 1 << max(fitting.bit_length() - 1, 0)), ticks)
 
 

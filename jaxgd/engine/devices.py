@@ -36,15 +36,19 @@ def device_of(arrays: list[Any]) -> Any:
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
 
 
-def workers_on(devices: Devices) -> list[Any]:
-    """A device for each thread. One XLA loop keeps one core busy, so a CPU gets many threads."""
+def workers_on(devices: Devices, leave_a_core: bool) -> list[Any]:
+    """A device for each thread. One XLA loop keeps one core busy, so a CPU gets many threads.
+
+    Code that waits on XLA's own threads must leave a core, or all of them may wait for ever.
+    """
     local = [device for device in devices if device.process_index == jax.process_index()]
     if not local:
         raise ValueError("devices holds none of this process's devices. Pass jax.devices().")
     if local[0].platform != "cpu":
         return local
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return [local[n % len(local)] for n in range(max(cores or 1, len(local)))]
+    count = max(cores or 1, len(local)) - leave_a_core
+    return [local[n % len(local)] for n in range(max(count, 1))]
 
 
 def share_of(process: int, devices: Devices, rows: int) -> range:

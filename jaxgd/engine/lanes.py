@@ -14,9 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxgd.problem.tracing import CUSTOM_RULES, apply
+from jaxgd.problem.tracing import CUSTOM_RULES, apply, equations
+from jaxgd.problem.traits import FACTORISATIONS
 from jaxgd.trees import PyTree
 
 _ELEMENTWISE = frozenset(
@@ -27,9 +28,15 @@ _ELEMENTWISE = frozenset(
 )
 # Their parameters count axes from the front, so one more axis at the back changes nothing.
 _AXIS_BLIND = frozenset(
-    """concatenate reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rev split
-    squeeze stack unstack""".split()  # noqa: SIM905
+    """concatenate reduce_and reduce_or reduce_prod rev split squeeze
+    stack unstack""".split()  # noqa: SIM905
 )
+_REDUCTIONS: dict[str, Any] = {
+    "reduce_sum": (lax.reduce_sum, lax.add, 0),
+    "reduce_max": (lax.reduce_max, lax.max, -np.inf),
+    "reduce_min": (lax.reduce_min, lax.min, np.inf),
+}
+_LIBRARY_ELEMENTS, _SHORT, _FOLD = 4096, 32, 8
 _FUSED_PRODUCTS = 2**16  # up to this many multiplications, a fused loop beats batched products
 _FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
 
@@ -39,19 +46,21 @@ class Value(NamedTuple):
     batched: bool
 
 
-def across_lanes(function: Callable[..., PyTree], shared: PyTree, lanes: PyTree) -> PyTree:
+def across_lanes(
+    function: Callable[..., PyTree], shared: PyTree, lanes: PyTree, on_cpu: bool
+) -> PyTree:
     """`function(shared, lane)` for every lane. Lanes are the last axis, going in and out."""
     width = jax.tree.leaves(lanes)[0].shape[-1]
     one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[:-1], a.dtype), lanes)
     closed, outputs = jax.make_jaxpr(lambda lane: function(shared, lane), return_shape=True)(one)
-    batcher = _Batcher(width)
+    batcher = _Batcher(width, on_cpu)
     results = batcher.run(closed, [Value(leaf, True) for leaf in jax.tree.leaves(lanes)])
     return jax.tree.structure(outputs).unflatten(map(batcher.widen, results))
 
 
 class _Batcher:
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self, width: int, on_cpu: bool) -> None:
+        self.width, self.on_cpu = width, on_cpu
 
     def run(self, closed: ClosedJaxpr, inputs: Sequence[Value]) -> list[Value]:
         jaxpr = closed.jaxpr
@@ -81,6 +90,8 @@ class _Batcher:
             outputs = apply(
                 equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
             )
+        elif name in _REDUCTIONS:
+            outputs = [self.reduce(name, inputs[0].array, params["axes"])]
         elif name in _AXIS_BLIND:
             outputs = apply(equation, *map(self.widen, inputs))
         else:
@@ -102,9 +113,51 @@ class _Batcher:
         return lax.broadcast_in_dim(array, full, axes)
 
     def by_vmap(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
+        if self.on_cpu and _factorises(equation):
+            return self.one_by_one(equation, inputs)
         axes = tuple(-1 if value.batched else None for value in inputs)
         batched = jax.vmap(functools.partial(apply, equation), axes, -1)
         return batched(*(value.array for value in inputs))
+
+    def reduce(self, name: str, array: Any, axes: tuple[int, ...]) -> Any:
+        """XLA hands a usual reduction of this size to a library whose calls cost microseconds.
+
+        One that it does not recognise stays a fused loop, which vectorises if it is short.
+        """
+        usual_way, combine, neutral = _REDUCTIONS[name]
+        longest = max((array.shape[axis] for axis in axes), default=0)
+        usual = not self.on_cpu or (array.size < _LIBRARY_ELEMENTS and longest <= _SHORT)
+        if usual or longest > _SHORT * _FOLD or not jnp.issubdtype(array.dtype, jnp.floating):
+            return usual_way(array, axes)
+        for axis in sorted(axes, reverse=True):
+            parts = [array]
+            if (length := array.shape[axis]) > _SHORT:
+                sizes = [length // _FOLD] * _FOLD + [length % _FOLD]
+                *folds, rest = lax.split(array, sizes, axis)
+                parts = [functools.reduce(combine, folds)] + [rest] * (length % _FOLD > 0)
+            totals = [
+                lax.reduce(
+                    part,
+                    np.array(neutral, array.dtype),
+                    lambda a, b: lax.select(lax.eq(a, a), combine(a, b), a),
+                    (axis,),
+                )
+                for part in parts
+            ]
+            array = functools.reduce(combine, totals)
+        return array
+
+    def one_by_one(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
+        """jaxlib 0.10 deadlocks when every one of its threads runs a batched factorisation."""
+
+        def one(rows: list[Any]) -> list[Any]:
+            return apply(
+                equation,
+                *(row if v.batched else v.array for row, v in zip(rows, inputs, strict=True)),
+            )
+
+        rows = [jnp.moveaxis(value.array, -1, 0) if value.batched else None for value in inputs]
+        return [jnp.moveaxis(output, 0, -1) for output in lax.map(one, rows)]
 
     # A rule returns None for a case that it leaves to `by_vmap`.
 
@@ -184,7 +237,7 @@ class _Batcher:
             array = lax.transpose(value.array, [*order, *lane])
             axes = (*range(common), *free, *[len(full)] * value.batched)
             factors.append(lax.broadcast_in_dim(array, (*full, self.width), axes))
-        return lax.reduce_sum(lax.mul(*factors), tuple(range(len(summed[0]))))
+        return self.reduce("reduce_sum", lax.mul(*factors), tuple(range(len(summed[0]))))
 
     def while_loop(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         """Runs until every lane has finished. Those that finish early keep their values."""
@@ -246,6 +299,12 @@ class _Batcher:
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
         carry, stacked = lax.scan(turn, as_carry(first), [v.array for v in scanned], **options)
         return [*map(Value, carry, flags), *_as_batched(stacked)]
+
+
+def _factorises(equation: JaxprEqn) -> bool:
+    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
+    is_solve = equation.primitive.name == "custom_linear_solve"
+    return is_solve or any(each.primitive.name in FACTORISATIONS for each in (equation, *inner))
 
 
 def _as_batched(arrays: Sequence[Any]) -> list[Value]:

@@ -27,8 +27,8 @@ class Work(NamedTuple):
 class Pool:
     """Lanes over one block of work. A width of 1 is a plain loop, with no lane axis."""
 
-    def __init__(self, job: Job, work: Work, width: int) -> None:
-        self.job, self.work, self.width = job, work, width
+    def __init__(self, job: Job, work: Work, width: int, on_cpu: bool) -> None:
+        self.job, self.work, self.width, self.on_cpu = job, work, width, on_cpu
         self.nowhere = len(work.queue)  # writes to this row are dropped
         self.offsets = jnp.int32(0) if width == 1 else jnp.arange(width, dtype=jnp.int32)
 
@@ -72,7 +72,7 @@ class Pool:
 
         if self.width == 1:
             return one(self.work.arrays, (own, lanes))
-        return across_lanes(one, self.work.arrays, (own, lanes))
+        return across_lanes(one, self.work.arrays, (own, lanes), self.on_cpu)
 
     def visit(
         self, fields: tuple[str, ...], update: Callable[[list[Array], Record], dict[str, Array]]

@@ -10,9 +10,10 @@ from jaxgd.engine.ladder import Finding, Probe, climb, distance_to_move, horizon
 from jaxgd.engine.site import Site, failure, going_on, is_broken, may_escape, may_restart, survey
 from jaxgd.engine.spectrum import Spectrum, spectrum_of
 from jaxgd.engine.task import Phase, Record, Task
-from jaxgd.linalg.dense import dot, matmul, norm
+from jaxgd.linalg.dense import dot, matmul, unit
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status
+from jaxgd.trees import only_if
 
 _JITTERS = 6
 _MIXTURES = 2
@@ -40,6 +41,8 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     degenerate = jnp.any(continuum[:count])
     if spectrum.correction is None:  # without corrections, a curved valley seems to rise
         degenerate |= jnp.any(doubtful & (jnp.abs(spectrum.curvatures) < spectrum.weak))
+
+    flat |= degenerate & site.has_run_off()
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
     stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & sloped)
@@ -132,7 +135,7 @@ def _directions_to_climb(
         ]
     )
     extra = jnp.concatenate([matmul(weights, basis), jnp.stack([spectrum.step, travel])])
-    extra = jax.vmap(_unit)(extra)
+    extra = jax.vmap(unit)(extra)
     several = jnp.sum(doubtful) > 1
     wanted = jnp.any(extra != 0, axis=1) & jnp.stack(
         [several] * len(weights) + [jnp.any(doubtful)] * 2
@@ -142,11 +145,6 @@ def _directions_to_climb(
         jnp.concatenate([spectrum.curvatures, jnp.zeros(len(extra), travel.dtype)]),
         jnp.concatenate([doubtful, wanted]),
     )
-
-
-def _unit(vector: Array) -> Array:
-    peak = jnp.max(jnp.abs(vector))
-    return jnp.where(peak > 0, vector / peak / norm(vector / peak), 0)
 
 
 def _climb_all(
@@ -208,10 +206,4 @@ def _is_one_sided(
         small = 1e3 * problem.eps**0.5 * changes[1] if problem.eps < 1e-10 else 1e-2 * changes[1]
         return crossed & (changes[0] < small) & (slopes[1] < small)
 
-    return suspect & ~_only_if(suspect, is_symmetry)
-
-
-def _only_if(needed: Array, test: Any) -> Array:
-    """Like `cond`, but skipped across lanes too when none needs it."""
-    no = jnp.zeros((), bool)
-    return lax.while_loop(lambda c: c[0], lambda _: (no, test()), (needed, no))[1]
+    return suspect & ~only_if(suspect, is_symmetry, jnp.zeros((), bool))

@@ -1,4 +1,4 @@
-"""The quick half of the verdict: a well-curved minimum, or an end that is far from any."""
+"""The quick half of the verdict: a plain minimum, a symmetric one, or an end far from any."""
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +6,11 @@ from jax import Array, lax
 
 from jaxgd.engine.site import Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.task import Phase, Record, Task
-from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
+from jaxgd.engine.valley import is_level_valley
+from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status
+from jaxgd.trees import only_if
 
 _MISMATCH = 0.1
 
@@ -17,75 +19,97 @@ def screen(task: Task, record: Record) -> dict[str, Array]:
     """Settle the plain cases of a small problem, and pass the doubtful ones on to be probed."""
     site = survey(task, record)
     record, eps = site.record, site.problem.eps
-    assert isinstance(site.hessian, jax.Array)
-    eye = identity(site.problem.size, record.x.dtype)
-    shift = jnp.where(site.free, eps**0.75, 1).astype(eye.dtype)
-    inverse, positive = invert(site.hessian + eye * shift[None])
+    inverse, weak, positive, has_weak = _split_inverse(site)
     step = -matmul(inverse, site.grad)
     gain = dot(jnp.abs(site.grad), jnp.abs(step))
-    close = site.is_close(step)
+    close, polished = site.is_close(step), site.is_polished(gain)
 
     # A kick of this scaled length is far beyond the noise, and beyond the remaining step.
     kick = jnp.maximum(jnp.sqrt(128 * site.noise + 256 * gain), 16 * site.grad_noise)
     softness = jnp.where(site.free, jnp.sqrt(jnp.abs(diagonal(inverse))), 0)
-    quadratic, roughness = _is_quadratic(site, inverse, step, kick, softness)
-    regular = positive & quadratic
+    quadratic, roughness = _is_quadratic(site, inverse, weak, step, kick, softness)
+    cancellation = eps * jnp.sqrt(jnp.abs(record.value)) * site.extent_of(record.x)
+    value_accuracy = 16 * site.noise + 4 * cancellation + 2 * gain + 4 * roughness
 
     broken, again = is_broken(record), may_restart(task, record)
-    polished = site.is_polished(gain)
-    converged = ~broken & close & regular & (polished | ~again)
-    invertible = jnp.all(softness <= eps**-0.25)
-    sloped = ~close & ~polished & invertible & (gain > eps * site.extent**2)
-    again &= ~broken & ~converged & (sloped | regular)
+    sound = ~broken & positive & quadratic
+    converged = sound & close & (polished | ~again)
+    if site.problem.size > 1:
+        symmetric = only_if(
+            converged & has_weak & ~site.has_run_off(),
+            lambda: is_level_valley(site, weak, inverse, value_accuracy),
+            jnp.zeros((), bool),
+        )
+        converged &= symmetric | ~has_weak
+    sloped = ~close & ~polished & (gain > eps * site.extent**2) & (gain < jnp.inf)
+    sloped &= jnp.all(softness < 2 * _shift(eps) ** -0.5) & (positive | ~has_weak)
+    again &= ~broken & ~(close & polished) & (sloped | sound)
+    # A stall may hide a way down that only probes find.
     finished = broken | converged | (sloped & ~again & (record.status != Status.STALLED))
-    phase = jnp.where(
-        again, int(going_on(task)), jnp.where(finished, int(Phase.DONE), int(Phase.PROBE))
-    )
+    phase = jnp.where(finished, jnp.int32(Phase.DONE), jnp.int32(Phase.PROBE))
     status = jnp.where(converged, jnp.int32(Status.CONVERGED), failure(record))
-    cancellation = (
-        eps
-        * jnp.sqrt(jnp.abs(record.value))
-        * norm(jnp.where(site.free, site.scales * record.x, 0))
-        / 4
-    )
     return {
         "value": record.value,
         "grad_norm": record.grad_norm,
         "accuracy": 4 * site.resolved + kick / 4 * softness / site.scales,
-        "value_accuracy": 16 * (site.noise + cancellation) + 2 * gain + 4 * roughness,
+        "value_accuracy": value_accuracy,
+        "degenerate": converged & has_weak,
+        "singular": has_weak,
         "status": jnp.where(finished, status, record.status),
-        "phase": phase.astype(jnp.int32),
+        "phase": jnp.where(again, jnp.int32(going_on(task)), phase),
         "rounds": record.rounds + again,
     }
 
 
+def _shift(eps: float) -> float:
+    """A scaled curvature under this is weak. It is above what a symmetry's zeros come out as."""
+    return eps**0.5 if eps < 1e-10 else 256 * eps
+
+
+def _split_inverse(site: Site) -> tuple[Array, Array, Array, Array]:
+    """The inverse Hessian on the well-curved directions, and the projection on the weak ones.
+
+    Also whether no curvature is clearly negative, and whether there are weak directions.
+    """
+    assert isinstance(site.hessian, jax.Array)
+    shift, eye = _shift(site.problem.eps), identity(site.problem.size, site.grad.dtype)
+    shifts = jnp.where(site.free, shift, 1).astype(eye.dtype)
+    inverse, positive = invert(site.hessian + eye * shifts[None])
+    has_weak = shift * jnp.sum(jnp.abs(diagonal(inverse))) > 0.5
+    if site.problem.size == 1:
+        return inverse, 0 * inverse, positive & ~has_weak, has_weak
+
+    def without_weak() -> Array:
+        strong = eye - shift * inverse
+        return matmul(matmul(inverse, strong), strong)
+
+    weak = jnp.where(has_weak, shift * inverse, 0)
+    return only_if(has_weak, without_weak, inverse), weak, positive, has_weak
+
+
 def _is_quadratic(
-    site: Site, inverse: Array, step: Array, kick: Array, softness: Array
+    site: Site, inverse: Array, weak: Array, step: Array, kick: Array, softness: Array
 ) -> tuple[Array, Array]:
     """Kick `x` both ways: a Newton step with the old Hessian must undo it, and the value agree.
 
     Also returns how far the value was from its prediction.
     """
     problem, x = site.problem, site.record.x
-    weights = jnp.where(site.free, scatter((problem.size,), x.dtype) / softness, 0)
-    push = (kick * matmul(inverse, weights) + 8 * step) / site.scales
-
+    weights = jnp.where(softness > 0, scatter((problem.size,), x.dtype) / softness, 0)
+    push = kick * matmul(inverse, weights) + 8 * step
+    push = (push - matmul(weak, push)) / site.scales
     most_noise = 16 * (site.noise + problem.eps * site.extent**2)
 
     def check(sign: Array) -> tuple[Array, Array]:
         wanted = x + sign * push
         kicked = problem.confine(wanted, x)
         value, grad = problem.value_and_grad(kicked)
-        move, change = (
-            (kicked - x) * site.scales,
-            jnp.where(site.free, grad / site.scales, 0) - site.grad,
-        )
+        move = (kicked - x) * site.scales
+        change = jnp.where(site.free, grad / site.scales, 0) - site.grad
         returns = jnp.abs(matmul(inverse, change) - move) <= _MISMATCH * kick * softness
         bend = dot(change, move) / 2
-        rise = value - site.record.value - dot(site.grad, move)
-        inside = kicked == wanted
-        error = jnp.abs(rise - bend)
-        return jnp.all(returns & inside) & (error <= bend / 2 + most_noise), error
+        error = jnp.abs(value - site.record.value - dot(site.grad, move) - bend)
+        return jnp.all(returns & (kicked == wanted)) & (error <= bend / 2 + most_noise), error
 
     agrees, errors = lax.map(check, jnp.array([1, -1], x.dtype))
     return jnp.all(agrees), jnp.max(errors)

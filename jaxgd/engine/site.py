@@ -15,6 +15,7 @@ from jaxgd.status import Status
 
 _CLOSE = 1e-3  # of each variable's size or distance travelled
 _RAN_AWAY = 1e8
+_RUN_OFF = 100
 _EQUILIBRATIONS = 8
 _RESTARTS = 2
 _ESCAPES = 50
@@ -37,6 +38,14 @@ class Site(NamedTuple):
     @property
     def grad_noise(self) -> Array:
         return 8 * self.problem.eps * (jnp.sqrt(jnp.abs(self.record.value)) + self.extent)
+
+    def extent_of(self, sizes: Array) -> Array:
+        return norm(jnp.where(self.free, self.scales * sizes, 0))
+
+    def has_run_off(self) -> Array:
+        """Whether x has grown so much that a level valley is more likely an asymptote."""
+        start = jnp.max(sizes_of(self.record.origin))
+        return jnp.max(jnp.abs(self.record.x)) > start * _RUN_OFF / self.problem.eps**0.25
 
     def is_close(self, scaled_step: Array) -> Array:
         """Whether a remaining step is small enough to say that the minimum is here."""

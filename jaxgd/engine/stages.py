@@ -15,8 +15,18 @@ from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.status import Status
 
-_SCREENED = ("value", "grad_norm", "accuracy", "value_accuracy", "status", "phase", "rounds")
-_PROBED = (*_SCREENED, "x", "reach", "steps", "degenerate", "singular")
+_SCREENED = (
+    "degenerate",
+    "singular",
+    "value",
+    "grad_norm",
+    "accuracy",
+    "value_accuracy",
+    "status",
+    "phase",
+    "rounds",
+)
+_PROBED = (*_SCREENED, "x", "reach", "steps")
 
 
 def phases_of(job: Job, size: int) -> list[Phase]:
@@ -64,7 +74,7 @@ def run_stage(
     ledger = work.ledger
     starts, size = ledger.x.shape
     width, ticks = arrange(job, phase, size, ledger.x.dtype.itemsize, starts, platform)
-    pool = Pool(job, work, width)
+    pool = Pool(job, work, width, platform == "cpu")
     if phase in (Phase.SCREEN, Phase.PROBE):
         fields, examine = (_SCREENED, screen) if phase == Phase.SCREEN else (_PROBED, probe)
         return pool.visit(fields, lambda own, records: pool.each(examine, own, records)), history

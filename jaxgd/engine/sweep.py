@@ -21,6 +21,7 @@ from jaxgd.engine.programs import programs_for
 from jaxgd.engine.stages import phases_of
 from jaxgd.engine.task import Job, Phase
 from jaxgd.problem.each import Varying
+from jaxgd.problem.problem import traits
 
 _BLOCK_SECONDS = 0.25  # short enough for Ctrl-C and a lively progress bar
 _QUICK_SECONDS = 0.01  # a lone block this quick is not worth a thread
@@ -47,7 +48,8 @@ def sweep(
 ) -> Ends:
     """The ends of all runs, as NumPy arrays in the grid's shape."""
     devices = devices or (device_of([starts.values, *arrays]),)
-    blocks = _Blocks(job, grid, starts, arrays, workers_on(devices))
+    workers = workers_on(devices, leave_a_core=traits(job.outline.objective).fans_out)
+    blocks = _Blocks(job, grid, starts, arrays, workers)
     finished = np.zeros(grid.size, bool)
     with contextlib.ExitStack() as stack:
         for observer in observers:

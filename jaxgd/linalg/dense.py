@@ -27,6 +27,12 @@ def norm(a: Array) -> Array:
     return jnp.sqrt(dot(a, a))
 
 
+def unit(vector: Array) -> Array:
+    """The vector with length 1, or zero. Dividing by its peak first keeps squares in range."""
+    peak = jnp.max(jnp.abs(vector))
+    return jnp.where(peak > 0, vector / peak / norm(vector / peak), 0)
+
+
 def identity(size: int, dtype: Any) -> Any:
     return np.eye(size, dtype=dtype) if size <= _SWEPT else jnp.eye(size, dtype=dtype)
 
@@ -37,20 +43,24 @@ def diagonal(matrix: Array) -> Array:
 
 
 def factorize(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
-    """A solver for a symmetric matrix, and whether the matrix is positive definite."""
+    """A solver for a symmetric matrix, and its least pivot, which is positive if the matrix is.
+
+    A negative pivot is a hint of how much the diagonal lacks. It may be NaN.
+    """
     if len(matrix) <= _SWEPT:
-        inverse, positive = _sweep(matrix)
-        return lambda b: matmul(inverse, b), positive
+        inverse, pivot = _sweep(matrix)
+        return lambda b: matmul(inverse, b), pivot
     factor = jnp.linalg.cholesky(matrix)
-    return lambda b: cho_solve((factor, True), b), jnp.all(diagonal(factor) > 0)
+    return lambda b: cho_solve((factor, True), b), jnp.min(diagonal(factor)) ** 2
 
 
 def invert(matrix: Array) -> tuple[Array, Array]:
     """The inverse of a symmetric matrix, and whether the matrix is positive definite."""
     if len(matrix) <= _SWEPT:
-        return _sweep(matrix)
-    solve, positive = factorize(matrix)
-    return solve(identity(len(matrix), matrix.dtype)), positive
+        inverse, pivot = _sweep(matrix)
+        return inverse, pivot > 0
+    solve, pivot = factorize(matrix)
+    return solve(identity(len(matrix), matrix.dtype)), pivot > 0
 
 
 def _sweep(matrix: Array) -> tuple[Array, Array]:
@@ -69,7 +79,7 @@ def _sweep(matrix: Array) -> tuple[Array, Array]:
         a, (row, scaled, pivot), least = carry
         others = (index != k).astype(a.dtype)
         a = a * (others[:, None] * others[None]) - row[:, None] * scaled[None]
-        return a, pivot_of(a, k + 1), jnp.minimum(least, pivot)
+        return a, pivot_of(a, k + 1), jnp.where(least > 0, jnp.minimum(least, pivot), least)
 
     carry = (matrix, pivot_of(matrix, 0), matrix[0, 0])
     if size <= _UNROLLED:
@@ -77,4 +87,4 @@ def _sweep(matrix: Array) -> tuple[Array, Array]:
             carry = eliminate(k, carry)
     else:
         carry = lax.fori_loop(np.int32(0), np.int32(size), eliminate, carry)
-    return -carry[0], carry[2] > 0
+    return -carry[0], carry[2]

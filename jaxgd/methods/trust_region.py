@@ -12,6 +12,7 @@ from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem
 
 _OVERSHOOT = 1.3  # a step this much longer than the radius will do
+_CUT_FROM = 3.0
 _MOST_FACTORISATIONS = 50
 
 
@@ -116,16 +117,17 @@ def _solve(
                 jnp.where(apart[:, None] | apart[None], eye, matrix),
                 jnp.where(stuck, 0, side),
             )
-        solve, positive = factorize(matrix + damping * eye)
+        solve, pivot = factorize(matrix + damping * eye)
         step = -solve(side)
         length = norm(step)
-        positive &= jnp.isfinite(length)
-        direction = step / length
-        secular = damping + (length - 1) / dot(direction, solve(direction))
+        positive = (pivot > 0) & jnp.isfinite(length)
+        # After a correction, the direction is good enough to be cut to length.
+        fits = positive & (length <= jnp.where(count > 0, _CUT_FROM, _OVERSHOOT))
+        secular = damping + (length - 1) * length**2 / dot(step, solve(step))
         guess = jnp.where(last > least, last / 2, jnp.minimum(norm(grad), 1) / 4)
-        fits = positive & (length <= _OVERSHOOT)
+        lifted = jnp.where(pivot < 0, damping + jnp.minimum(-1.5 * pivot, 1), guess)
         raised = jnp.where(
-            positive, jnp.fmax(secular, 1.1 * damping), jnp.maximum(4 * damping, guess)
+            positive, jnp.fmax(secular, 1.1 * damping), jnp.maximum(3 * damping, lifted)
         )
         done = fits
         if bounded:
@@ -139,4 +141,4 @@ def _solve(
     stuck = jnp.zeros_like(held) if bounded else None
     carry = (jnp.zeros((), bool), grad, first, stuck, jnp.int32(0))
     _, step, damping, _, _ = lax.while_loop(lambda carry: ~carry[0], attempt, carry)
-    return step, damping
+    return step / jnp.maximum(norm(step) / _OVERSHOOT, 1), damping

@@ -117,8 +117,11 @@ class Problem:
     def _columns(self, push: Callable[[Array], Any]) -> tuple[Any, Any]:
         """The primal of `push`, and its tangents along every axis, in bounded memory."""
         unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
-        at_once = max(1, _ELEMENTS_AT_ONCE // max(1, traits(self.objective).largest))
+        kind = traits(self.objective)
+        at_once = 1 if kind.irregular else max(1, _ELEMENTS_AT_ONCE // max(1, kind.largest))
         if at_once >= self.size:
             return jax.vmap(push, out_axes=(None, 0))(unit_vectors)
-        tangents = lax.map(lambda v: push(v)[1], unit_vectors, batch_size=at_once)
+        tangents = lax.map(
+            lambda v: push(v)[1], unit_vectors, batch_size=at_once if at_once > 1 else None
+        )
         return push(unit_vectors[0])[0], tangents

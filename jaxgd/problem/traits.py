@@ -12,7 +12,9 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgd.problem.tracing import Code, equations
 
-_FACTORISATIONS = {"cholesky", "triangular_solve", "lu", "eigh", "eig", "svd", "geqrf", "qr"}
+FACTORISATIONS = frozenset(
+    "cholesky eig eigh geqrf lu qr schur svd triangular_solve tridiagonal_solve".split()  # noqa: SIM905
+)
 _CALLBACKS = {"pure_callback", "io_callback", "ffi_call"}
 _ASSUMED_ITERATIONS = 30  # of a loop whose length is not known
 
@@ -23,6 +25,7 @@ class Traits:
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
+    fans_out: bool  # an FFT or a batch of factorisations, which waits on XLA's own CPU threads
     forward: bool  # whether forward-mode and second derivatives exist
     reverse: bool
 
@@ -57,10 +60,14 @@ def traits_of(code: Code, constants: int) -> Traits:
     forward = ordinary or (
         "custom_vjp_call" not in names and survives(lambda f: along(lambda x: along(f)(x)[1]))
     )
-    irregular = bool(names & {"while", *_FACTORISATIONS, *_CALLBACKS})
+    irregular = bool(names & {"while", *FACTORISATIONS, *_CALLBACKS})
+    fans_out = "fft" in names or any(
+        equation.primitive.name in FACTORISATIONS and equation.invars[0].aval.ndim > 2  # type: ignore[attr-defined]
+        for equation in equations(jaxpr)
+    )
     # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
     return Traits(
-        operations, matrix_operations, largest, irregular, forward, reverse or not forward
+        operations, matrix_operations, largest, irregular, fans_out, forward, reverse or not forward
     )
 
 
@@ -98,7 +105,7 @@ def _count_one(equation: JaxprEqn, made: int) -> tuple[int, int, int]:
         shape = equation.invars[0].aval.shape  # type: ignore[attr-defined]
         products = made * math.prod(shape[axis] for axis in contracted)
         return products, products * (made > 1), made
-    if equation.primitive.name in _FACTORISATIONS:
+    if equation.primitive.name in FACTORISATIONS:
         return int(made**1.5), 0, made
     return made, 0, made
 

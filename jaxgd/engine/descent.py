@@ -151,7 +151,8 @@ def _is_at_rest(problem: Problem, method: Method, run: Run, point: Point) -> Arr
 
 
 def _overflowed(method: Method, trial: Point) -> Array:
-    return trial.value == -jnp.inf if method.safeguarded else jnp.isinf(trial.value)
+    bottomless = trial.value < -(float(jnp.finfo(trial.value.dtype).max) ** 0.9)
+    return bottomless if method.safeguarded else bottomless | (trial.value == jnp.inf)
 
 
 def _tolerance_met(task: Task, problem: Problem, old: Point, new: Point, accepted: Array) -> Array:

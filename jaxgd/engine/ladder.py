@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.site import Site
+from jaxgd.engine.site import CLOSE, Site
 from jaxgd.linalg.dense import dot
 
 _GROWTH = 3.7  # 4 would land on the periods of a cosine
@@ -28,7 +28,8 @@ class Probe(NamedTuple):
     finding: Array
     distance: Array  # scaled
     x: Array
-    change: Array  # of the value
+    depth: Array  # the furthest that the value fell
+    sloped: Array  # whether the slope at x explains that fall
 
 
 def distance_to_move(site: Site, direction: Array, sizes: Array) -> Array:
@@ -52,13 +53,14 @@ def climb(
     """Probe from the distance `nearest` outwards. If `follows`, keep to the floor of a valley."""
     problem, x, eps = site.problem, site.record.x, site.problem.eps
     growth = _GROWTH if eps > 1e-10 else _GROWTH**2  # float64 has digits to spare
-    far = horizon(site, direction)
+    far, slope = horizon(site, direction), dot(direction, site.grad)
+    close = distance_to_move(site, direction, CLOSE * site.spans)
 
     def straight(distance: Array) -> Array:
         return problem.confine(x + distance * direction / site.scales, x)
 
     def tick(carry: Any) -> Any:
-        (_, distance, point, _), corrections = carry
+        (_, distance, point, depth, _), corrections = carry
         if correction is None:
             value, improvable, corrected = problem.value(point), jnp.zeros((), bool), point
         else:
@@ -70,11 +72,14 @@ def climb(
         change = value - site.record.value
         # Far out, the rounding of the probe itself moves the value.
         noise = threshold + 64 * problem.size * (eps * distance) ** 2
+        sloped = change >= 2 * slope * distance
+        # A dip that the slope explains may be the rest of this same minimum.
+        lower = (change < -noise) & ~(sloped & (distance < close))
         rises = (change > noise) & (change < jnp.inf)
         retry = rises & improvable & (corrections < _MOST_CORRECTIONS)
         lost = ~(change < jnp.inf) | ~(distance < far)
         finding = jnp.select(
-            [change < -noise, retry, rises & improvable, rises, lost & (corrections > 0), lost],
+            [lower, retry, rises & improvable, rises, lost & (corrections > 0), lost],
             [
                 jnp.int32(named)
                 for named in (
@@ -88,14 +93,15 @@ def climb(
             ],
             jnp.int32(Finding.NONE),
         )
+        depth = jnp.where(change < -noise, jnp.maximum(depth, -change), depth)
         onward = (finding == Finding.NONE) & ~retry
         distance = jnp.where(onward, growth * distance, distance)
         point = jnp.where(retry, corrected, jnp.where(onward, straight(distance), point))
-        return Probe(finding, distance, point, change), jnp.where(retry, corrections + 1, 0)
+        return Probe(finding, distance, point, depth, sloped), jnp.where(retry, corrections + 1, 0)
 
     nearest = jnp.maximum(nearest, jnp.finfo(x.dtype).tiny)
     blocked = jnp.all(straight(far) == x)
     finding = jnp.where(blocked, jnp.int32(Finding.WALL), jnp.int32(Finding.NONE))
-    first = Probe(finding, nearest, straight(nearest), jnp.zeros((), x.dtype))
+    first = Probe(finding, nearest, straight(nearest), jnp.zeros((), x.dtype), blocked)
     unfinished = lambda carry: wanted & (carry[0].finding == Finding.NONE)  # noqa: E731
     return lax.while_loop(unfinished, tick, (first, jnp.int32(0)))[0]

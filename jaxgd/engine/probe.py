@@ -13,7 +13,7 @@ from jaxgd.engine.task import Phase, Record, Task
 from jaxgd.linalg.dense import dot, matmul, unit
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status
-from jaxgd.trees import only_if
+from jaxgd.trees import only_if, select
 
 _JITTERS = 6
 _MIXTURES = 2
@@ -26,7 +26,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     widths = lax.map(lambda pair: _confirmed_width(site, spectrum, *pair), spectrum[:2])
     doubtful = jnp.any(spectrum.directions != 0, axis=1) & ~(widths > 0)
     directions, curvatures, wanted = _directions_to_climb(site, spectrum, doubtful)
-    findings, distances, lowest, sloped = _climb_all(site, spectrum, directions, curvatures, wanted)
+    findings, distances, lowest = _climb_all(site, spectrum, directions, curvatures, wanted)
 
     # Both ways, side by side. A wall says nothing, so it takes the finding of the other way.
     findings = jnp.where(findings == Finding.WALL, findings[:, ::-1], findings)
@@ -45,7 +45,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     flat |= degenerate & site.has_run_off()
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
-    stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & sloped)
+    stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & lowest.sloped)
     broken = is_broken(record)
     escapes = (
         ~broken
@@ -53,16 +53,15 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
         & may_escape(task, record)
         & (stationary | (record.status != Status.STOPPED))
     )
-    unfinished = (~close & ~flat) | ~site.is_polished(spectrum.gain)
+    unfinished = (~close & ~flat) | ~site.is_polished(spectrum.gain + lowest.depth)
     again = escapes | (~broken & unfinished & may_restart(task, record))
-    status = jnp.select(
-        [broken | ~stationary, lower, flat, close],
-        [
-            failure(record),
-            *(jnp.int32(named) for named in (Status.SADDLE, Status.FLAT, Status.CONVERGED)),
-        ],
-        failure(record),
+    saddle = ~broken & stationary & lower
+    status = failure(
+        record._replace(status=jnp.where(saddle, jnp.int32(Status.SADDLE), record.status))
     )
+    settled = ~broken & stationary & ~lower
+    status = jnp.where(settled & close, jnp.int32(Status.CONVERGED), status)
+    status = jnp.where(settled & flat, jnp.int32(Status.FLAT), status)
 
     risen = jnp.where(continuum | ~wanted, 0, jnp.max(jnp.where(rises, distances, 0), axis=1))
     spread = matmul(jnp.maximum(widths, risen[:count]), jnp.abs(spectrum.directions))
@@ -75,7 +74,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
         "value": record.value,
         "grad_norm": record.grad_norm,
         "accuracy": 4 * site.resolved + spread / site.scales,
-        "value_accuracy": 2 * _threshold(site, spectrum),
+        "value_accuracy": 2 * (_threshold(site, spectrum) + lowest.depth),
         "degenerate": degenerate,
         "singular": jnp.any(doubtful),
         "status": status,
@@ -149,12 +148,12 @@ def _directions_to_climb(
 
 def _climb_all(
     site: Site, spectrum: Spectrum, directions: Array, curvatures: Array, wanted: Array
-) -> tuple[Array, Array, Probe, Array]:
-    """Findings and distances both ways; the last lower probe; and whether mere slope explains it."""
+) -> tuple[Array, Array, Probe]:
+    """Findings and distances both ways along each direction, and a lower probe if there is one."""
     threshold, eps = _threshold(site, spectrum), site.problem.eps
     is_ray = jnp.arange(len(directions)) >= len(directions) - 2
 
-    def one_way(carry: tuple[Probe, Array], item: Any) -> Any:
+    def one_way(lowest: Probe, item: Any) -> Any:
         direction, curvature, wanted, is_ray = item
         slope = dot(direction, site.grad)
         weak = jnp.abs(curvature) <= spectrum.weak
@@ -166,19 +165,17 @@ def _climb_all(
         found = climb(
             site, direction, nearest, threshold, wanted, spectrum.correction, weak & ~is_ray
         )
-        sloped = -found.change <= -2 * slope * found.distance
         # Later directions are mixtures, which leave more saddles at once. Rays are a last resort.
-        better = (found.finding == Finding.LOWER) & (
-            (carry[0].finding != Finding.LOWER) | (~sloped & ~is_ray)
-        )
-        return jax.tree.map(lambda a, b: jnp.where(better, a, b), (found, sloped), carry), found[:2]
+        better = (lowest.finding != Finding.LOWER) | (~found.sloped & ~is_ray)
+        lowest = select((found.finding == Finding.LOWER) & better, found, lowest)
+        return lowest._replace(depth=jnp.maximum(lowest.depth, found.depth)), found[:2]
 
     both_ways = jnp.stack([directions, -directions], axis=1).reshape(-1, site.problem.size)
     items = (both_ways, *(jnp.repeat(row, 2) for row in (curvatures, wanted, is_ray)))
     zero = jnp.zeros((), site.grad.dtype)
-    nothing = Probe(jnp.int32(Finding.NONE), zero, site.record.x, zero), jnp.zeros((), bool)
-    (lowest, sloped), (findings, distances) = lax.scan(one_way, nothing, items)
-    return findings.reshape(-1, 2), distances.reshape(-1, 2), lowest, sloped
+    nothing = Probe(jnp.int32(Finding.NONE), zero, site.record.x, zero, jnp.zeros((), bool))
+    lowest, (findings, distances) = lax.scan(one_way, nothing, items)
+    return findings.reshape(-1, 2), distances.reshape(-1, 2), lowest
 
 
 def _is_one_sided(

@@ -13,7 +13,7 @@ from jaxgd.linalg.scaling import cover_couplings, equilibrate, row_norms
 from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
 
-_CLOSE = 1e-3  # of each variable's size or distance travelled
+CLOSE = 1e-3  # of each variable's size or distance travelled
 _RAN_AWAY = 1e8
 _RUN_OFF = 100
 _EQUILIBRATIONS = 8
@@ -37,7 +37,9 @@ class Site(NamedTuple):
 
     @property
     def grad_noise(self) -> Array:
-        return 8 * self.problem.eps * (jnp.sqrt(jnp.abs(self.record.value)) + self.extent)
+        """An offset in f adds none, so f's own size counts only when x has none to speak of."""
+        eps, level = self.problem.eps, jnp.sqrt(jnp.abs(self.record.value))
+        return 8 * eps * jnp.where(self.extent < 64 * eps * level, level, self.extent)
 
     def extent_of(self, sizes: Array) -> Array:
         return norm(jnp.where(self.free, self.scales * sizes, 0))
@@ -52,7 +54,7 @@ class Site(NamedTuple):
         x, reach = self.record.x, self.record.reach
         step = self.problem.clip(x + scaled_step / self.scales) - x
         sizes = jnp.maximum(reach, jnp.abs(x - self.record.origin))
-        return jnp.all(jnp.abs(step) <= _CLOSE * sizes + self.grad_noise / self.scales)
+        return jnp.all(jnp.abs(step) <= CLOSE * sizes + self.grad_noise / self.scales)
 
     def is_polished(self, gain: Array) -> Array:
         """Whether the value that a Newton step would gain is not worth another descent."""
@@ -65,7 +67,8 @@ def survey(task: Task, record: Record) -> Site:
     dense = problem.size <= DENSE_LIMIT
     value, grad, *matrix = (problem.value_grad_hessian if dense else problem.value_and_grad)(x)
     value = jnp.where(jnp.any(jnp.isnan(record.x)), jnp.nan, value)
-    spans, resolved = sizes_of(record.reach), resolution(problem, x, record.reach)
+    spans = problem.length
+    resolved = resolution(problem, x, spans)
     free = jnp.ones(x.shape, bool)
     if problem.bounds is not None:  # a slope of rounding size says nothing about the inside
         faint = jnp.abs(grad) * spans <= 64 * problem.eps * jnp.abs(value)
@@ -137,7 +140,7 @@ def may_restart(task: Task, record: Record) -> Array:
 
 
 def failure(record: Record) -> Array:
-    """The status of an end at which no stationary point was found."""
+    """The status of an end at which no minimum was found."""
     start = jnp.maximum(jnp.max(jnp.abs(record.origin)), 1)
     ran_away = (jnp.max(jnp.abs(record.x)) > _RAN_AWAY * start) & (record.status != Status.STOPPED)
     finite = jnp.isfinite(record.value) | (record.status == Status.DIVERGED)

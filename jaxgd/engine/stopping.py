@@ -95,9 +95,11 @@ def judge_descent(
     ratio = decrease / predicted
     accepted = (predicted > 0) & (ratio >= _SUFFICIENT)
 
-    tiny = (predicted <= eps * stiffness) | (predicted <= noise * eps**0.5)
+    precision = 16 * eps if eps > 1e-10 else eps**0.75
+    relative = jnp.max(jnp.abs(step) / (reach + problem.floor))
+    tiny = (predicted <= eps * stiffness) | (blind & (relative <= eps**0.5))
     sharper = accepted & (predicted < watch.least_predicted / 2)  # type: ignore[operator]
-    progress = sharper | (accepted & (trial.value < lowest - noise))
+    progress = sharper | (accepted & (trial.value < lowest - noise) & (relative > precision))
     idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short))))
     rejections = jnp.where(accepted, 0, watch.rejections + 1)  # type: ignore[operator]
     restart = accepted & ~tiny
@@ -108,8 +110,7 @@ def judge_descent(
 
     # The next step should be shorter than this one, by as much as this was than the last.
     contraction = jnp.minimum(predicted / watch.last_predicted, 1)  # type: ignore[operator]
-    precision = 16 * eps if eps > 1e-10 else eps**0.75
-    near = jnp.all(jnp.abs(step) * jnp.sqrt(contraction) <= precision * reach)
+    near = relative * jnp.sqrt(contraction) <= precision
     near &= predicted * contraction <= precision**2 * (stiffness + jnp.abs(point.value))
     accurate = accepted & full & tiny & near
 

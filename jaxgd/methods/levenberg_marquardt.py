@@ -15,11 +15,11 @@ MOST_JACOBIAN_ENTRIES = 2**28
 class LevenbergMarquardt(DenseTrustRegion):
     """Gauss–Newton steps in a trust region with Moré's scaling, for a `SumOfSquares`."""
 
-    convex = True
-    memory = 0.9
+    is_model = True
+    memory = 1.0
 
     def budget(self, size: int) -> int:
-        return 1000
+        return 2000
 
     def prepare(self, objective: Objective, layout: Layout) -> Method:
         if not objective.is_squares:

@@ -37,7 +37,7 @@ class Newton(Method):
 
 class _Safeguarded(DenseTrustRegion):
     name = "Newton"
-    convex = False
+    is_model = False
     memory = 0.7
 
     def evaluate(self, problem: Problem, x: Array) -> Point:

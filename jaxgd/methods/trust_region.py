@@ -51,7 +51,7 @@ class DenseTrustRegion(Method):
     """A method whose `evaluate` puts a Hessian, or a model of one, in `extra`."""
 
     safeguarded = True
-    convex: ClassVar[bool]  # whether that matrix is always positive semidefinite
+    is_model: ClassVar[bool]  # semidefinite, and not trusted with a first step longer than x
     memory: ClassVar[float]  # the share of the old scales that outlasts a step
 
     def budget(self, size: int) -> int:
@@ -73,12 +73,12 @@ class DenseTrustRegion(Method):
         sizes = jnp.maximum(jnp.abs(x), problem.length)
         scales = jnp.maximum(jnp.sqrt(curvatures), gradient_scales(problem, point, sizes))
         scales = jnp.maximum(jnp.maximum(scales, region.scales), problem.floor**0.5 / sizes)
-        if not self.convex:
+        if not self.is_model:
             scales = cover_couplings(scales, hessian, sizes)
 
         held, move = box.hold(problem, point, scales**-2)
         grad = jnp.where(held, -move * scales, point.grad / scales)
-        radius = current_radius(region, scales, sizes, grad)
+        radius = current_radius(region, scales, sizes, 0 * grad if self.is_model else grad)
         scaled = hessian * (1 / scales)[:, None] * (1 / scales)[None]
         unit_step, damping = _solve(problem, x, scaled, grad / radius, held, region.damping)
 

@@ -1,0 +1,58 @@
+"""The lanes-last batching must agree with `jax.vmap` on every rule that it has."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose
+
+from jaxgd.engine.lanes import across_lanes
+from jaxgd.linalg.dense import invert
+
+INDEX = np.array([3, 0, 3, 5])
+FUNCTIONS = {
+    "elementwise": lambda m, x: jnp.where(x[0] > 0, x, 2.0) ** 2 * m[0] + x[:, None] / x[1],
+    "shapes": lambda m, x: jnp.pad(jnp.stack([x, m[0]], 1).T.reshape(3, 4)[::-1, ::2], 1),
+    "split": lambda m, x: jnp.concatenate([*jnp.split(x, 3)[::-1], m[1], jnp.tile(x, 2)]),
+    "gather": lambda m, x: x.reshape(6, 1)[INDEX, 0] + m[jnp.argmax(x), :4] + x[jnp.argmin(x)],
+    "scatter": lambda m, x: m.at[INDEX].add(x).at[1, INDEX[:2]].set(x[:2]),
+    "products": lambda m, x: (
+        jnp.einsum("bij,bkj->kbi", *[(m[:6] * x).reshape(2, 3, 6)] * 2) + x @ x
+    ),
+    "shared products": lambda m, x: (m @ x) @ m + m[:2].T @ x[:2],
+    "long sums": lambda m, x: jnp.sum(m * x, 0) + jnp.max(m * x) + jnp.min(m[:20] * x, 0),
+    "scan": lambda m, x: lax.scan(lambda c, r: (jnp.sin(c * r), c @ r), x, m[:5], reverse=True)[1],
+    "counted loop": lambda m, x: lax.fori_loop(0, 6, lambda i, c: c * x[i] + m[i], m[0]),
+    "cond": lambda m, x: lax.cond(x[0] > 0, jnp.cumsum, jnp.sort, x),
+    "factorisation": lambda m, x: jnp.linalg.solve(m[:6] + 9 * jnp.eye(6) + jnp.diag(x), x),
+}
+
+
+@pytest.mark.parametrize("on_cpu", [True, False])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_values_and_gradients_agree_with_vmap(name, on_cpu):
+    def both(m, x):
+        return FUNCTIONS[name](m, x), jax.grad(lambda x: jnp.sum(FUNCTIONS[name](m, x) ** 2))(x)
+
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(43, 6)), rng.normal(size=(6, 64))
+    found = jax.jit(lambda m, x: across_lanes(both, m, x, on_cpu))(*inputs)
+    for own, expected in zip(found, jax.jit(jax.vmap(both, (None, -1), -1))(*inputs), strict=True):
+        assert_allclose(own, expected, rtol=1e-9, atol=1e-12)
+
+
+def test_lanes_leave_a_while_loop_one_by_one():
+    def double(_, x):
+        return lax.while_loop(lambda x: x < 10, lambda x: 2 * x, x)
+
+    assert across_lanes(double, None, jnp.array([1, 3, 11]), True).tolist() == [16, 12, 11]
+
+
+@pytest.mark.parametrize("size", [1, 3, 9, 40])
+def test_inversion(size):
+    root = np.random.default_rng(0).normal(size=(size, size + 2))
+    matrix = root @ root.T
+    inverse, positive = invert(jnp.asarray(matrix))
+    assert positive and not invert(matrix - 1.01 * np.linalg.eigvalsh(matrix)[0] * jnp.eye(size))[1]
+    assert_allclose(inverse, np.linalg.inv(matrix), rtol=1e-8)

@@ -1,0 +1,130 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hard_cases import CASES
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from objectives import rosenbrock, thomson
+
+import jaxgd
+from jaxgd import GradientDescent, Newton, Status, Stop
+
+seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_hard_cases(case, dtype):
+    r = jaxgd.minimize(case.f, np.array(case.start, dtype))
+    assert bool(r.converged) == (case.answer is not None)
+    assert case.answer is None or case.is_right(r.x, 1e-3 if dtype == np.float32 else 1e-8)
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "options", "status"),
+    [
+        (
+            lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2,
+            [1, 0],
+            {"method": Newton(1.0)},
+            Status.SADDLE,
+        ),
+        (lambda x: x**4 - 3 * x**3, -1, {"method": Newton(1.0)}, Status.SADDLE),
+        (lambda x: 0 * x + 1, 3, {}, Status.FLAT),
+        (lambda x: x[0] ** 2 + jnp.maximum(x[1], 0) ** 2, [1, -1], {}, Status.FLAT),
+        (rosenbrock, [-1.2, 1], {"stop": Stop(value=1.0)}, Status.STOPPED),
+        (rosenbrock, [-1.2, 1], {"stop": Stop(max_steps=3)}, Status.MAX_STEPS),
+        (lambda x: -x, 1, {}, Status.DIVERGED),
+        (lambda x: x**2, 1, {"method": GradientDescent(1.01)}, Status.DIVERGED),
+        (jnp.sqrt, -1, {}, Status.NON_FINITE),
+        (lambda x: x - jnp.log(x), 3, {"method": Newton(1.0)}, Status.NON_FINITE),
+        (lambda x: jnp.abs(x - 1) + x**2 / 9, 3, {}, Status.STALLED),
+        (lambda x: x**2 + jax.lax.stop_gradient(4 * x), 3, {}, Status.STALLED),
+    ],
+)
+def test_every_status(f, start, options, status):
+    r = jaxgd.minimize(f, start, **options)
+    assert Status(int(r.status)) == status and status.name in str(r)
+
+
+def test_overflow_in_a_trial_step(dtype):
+    rng = np.random.default_rng(0)
+    inputs = np.c_[rng.normal(0, 300, (60, 2)), np.ones(60)]
+    signs = np.where(inputs[:, 0] + rng.normal(0, 400, 60) > 0, 1.0, -1.0)
+    naive = jaxgd.minimize(lambda w: jnp.sum(jnp.log(1 + jnp.exp(-signs * (inputs @ w)))), [0] * 3)
+    stable = jaxgd.minimize(lambda w: jnp.sum(jnp.logaddexp(0, -signs * (inputs @ w))), [0] * 3)
+    assert naive.converged
+    assert_allclose(naive.x, stable.x, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "bounds", "answer"),
+    [
+        (lambda x: -x[0], [1, 0], (-1, 1), [1, 0]),
+        (jnp.sqrt, 2, (0, None), 0),
+        (jnp.cos, 2 * np.pi, (0, 2 * np.pi), np.pi),
+        (lambda x: x**2, 0.5, (0, 1), 0),
+        (rosenbrock, [9, 9], ([2, -5], [2, 5]), [2, 4]),
+    ],
+)
+def test_minima_on_bounds(f, start, bounds, answer):
+    r = jaxgd.minimize(f, start, bounds=bounds)
+    assert r.converged
+    assert_allclose(r.x, answer, atol=1e-12)
+
+
+def test_symmetries(dtype):
+    starts = np.random.default_rng(0).normal(size=(32, 36)).astype(dtype)
+    runs = jaxgd.multistart(thomson, starts)
+    assert runs.converged.all() and runs.minima().degenerate.all()
+    assert_allclose(runs.best.value, 49.165253058, rtol=1e-6)
+
+
+def test_a_function_of_a_direction_alone_is_not_flat():
+    runs = jaxgd.multistart(lambda x: -(x[0] + 2 * x[1]) / jnp.linalg.norm(x), [[1, 0], [-3, 1]])
+    assert runs.converged.all() and runs.minima().degenerate.all()
+
+
+def test_a_collapsed_mixture_is_never_converged(dtype):
+    data = np.random.default_rng(0).normal(size=20) + np.repeat([0, 4], 10)
+
+    def mixture(p):
+        terms = -((data[:, None] - p[:2]) ** 2) * jnp.exp(-2 * p[2:]) / 2 - p[2:]
+        return -jnp.sum(jax.nn.logsumexp(terms, axis=1))
+
+    starts = np.random.default_rng(1).uniform([-2, -2, -4, -1], [6, 6, 0, 1], (400, 4))
+    runs = jaxgd.multistart(mixture, starts)
+    collapsed = np.min(runs.x[:, 2:], axis=1) < -9
+    assert collapsed.any() and not runs.converged[collapsed].any()
+    assert runs.best.converged or "best true minimum" in str(runs)
+
+
+def test_the_verdict_at_100_000_variables():
+    def wells(x):
+        return jnp.sum((x[1:] - 1) ** 2) + jnp.sum(jnp.diff(x[1:]) ** 2) + (x[0] ** 2 - 1) ** 2
+
+    start, bounds = np.zeros(100_000), (None, np.where(np.arange(100_000) % 7 == 1, 0.5, 9))
+    rule = jaxgd.minimize(wells, start, bounds=bounds, method=GradientDescent(0.1))
+    assert rule.status == Status.SADDLE
+    default = jaxgd.minimize(wells, start, bounds=bounds)
+    assert default.converged and abs(abs(default.x[0]) - 1) < 1e-8
+
+
+def in_units(x, units, f_unit):
+    y = x / units
+    return f_unit * (jnp.sum(jnp.cosh(y - 1)) + 5 * jnp.sum((y[1:] - y[:-1] ** 3) ** 2))
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_units_change_no_verdict_and_no_answer(size):
+    @seeded
+    @given(st.lists(st.integers(-12, 12), min_size=size + 1, max_size=size + 1))
+    def check(powers):
+        f_unit, *units = 10.0 ** np.array(powers)
+        starts = np.random.default_rng(0).uniform(0.6, 3, (32, size)) * units
+        runs = jaxgd.multistart(in_units, starts, args=(np.array(units), f_unit))
+        assert runs.converged.all() and len(runs.minima()) == 1
+        assert_allclose(runs.x / np.array(units), 1, atol=1e-8)
+
+    check()

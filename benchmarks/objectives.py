@@ -39,9 +39,10 @@ def rastrigin(x):
 
 
 def spin_ring(angles):
-    """Planar spins on a ring, frustrated by second neighbours and pinned by a field."""
+    """Planar spins on a ring, frustrated by second neighbours and pinned by an uneven field."""
+    field = np.arange(len(angles), dtype=np.float32) ** 2
     first, second = angles - jnp.roll(angles, 1), angles - jnp.roll(angles, 2)
-    return jnp.sum(0.6 * jnp.cos(second) - jnp.cos(first) - 0.3 * jnp.cos(angles))
+    return jnp.sum(0.6 * jnp.cos(second) - jnp.cos(first) - 0.5 * jnp.cos(angles - field))
 
 
 def squared_distances(points):

@@ -42,7 +42,11 @@ def test_conformance(name):
     starts = {"a": rng.uniform(0, 2, (40, 2)), "b": rng.uniform(0, 3, 40)}
     starts = jax.tree.map(np.float32, starts)
     starts["b"][7] = np.nan
-    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+    with (
+        jax.enable_x64(False),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+    ):
         options = {"method": METHODS[name], "bounds": (None, {"a": None, "b": 2})}
         runs = jaxgd.multistart(jaxgd.SumOfSquares(residual), starts, **options)
     others = np.arange(40) != 7

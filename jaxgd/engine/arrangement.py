@@ -9,6 +9,7 @@ from jaxgd.problem.problem import traits
 _CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _CPU_NARROWEST = 32  # XLA unrolls shorter loops, and then does not vectorise them
 _CPU_WIDEST = 1024
+_SMALL = 6  # variables
 _CPU_MOST_BYTES = 2**25
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
@@ -27,7 +28,7 @@ def arrange(
     kind = traits(task.objective)
     method = task.rescue if phase == Phase.RESCUE and task.rescue else task.method
     kept, gradients = method.footprint(size)
-    if phase in (Phase.SCREEN, Phase.PROBE):
+    if phase >= Phase.SCREEN:
         kept, gradients = (6 * size**2, size) if size <= DENSE_LIMIT else (64 * size, 2)
     code, constants = task.objective.function.code, len(task.objective.function.constants)
     inputs = code.jaxpr.invars[constants + 1 :]
@@ -43,7 +44,13 @@ def arrange(
     # Lanes turn products with a shared matrix into one matrix product, which pays at any size.
     shares_matrices = 2 * kind.matrix_operations > kind.operations and not own_data
     most = _CPU_MOST_BYTES if shares_matrices else 8 * _CPU_CACHE_BYTES
-    if kind.irregular or starts < _CPU_NARROWEST // 2 or _CPU_NARROWEST * lane_bytes > most:
+    is_rare = phase == Phase.RESCUE and size > _SMALL
+    if (
+        kind.irregular
+        or is_rare
+        or starts < _CPU_NARROWEST // 2
+        or _CPU_NARROWEST * lane_bytes > most
+    ):
         return Arrangement(1, ticks)
     fitting = min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
     if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here

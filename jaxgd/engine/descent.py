@@ -30,8 +30,10 @@ class Run(NamedTuple):
     fresh: Array  # the start itself is yet to be evaluated
 
 
-def begin(task: Task, method: Method, record: Record) -> Run:
-    x, problem = record.x, task.problem(record.reach)
+def begin(
+    task: Task, method: Method, x: Array, reach: Array, steps: Array, evaluations: Array
+) -> Run:
+    problem = task.problem(reach)
     state = jax.tree.map(jnp.asarray, method.init(problem, x))
 
     def first_tick(x: Array, state: Any) -> tuple[Point, Proposal]:
@@ -47,9 +49,9 @@ def begin(task: Task, method: Method, record: Record) -> Run:
         stopping.begin(method.safeguarded, x),
         best=(x, jnp.full((), jnp.inf, x.dtype)) if method.keeps_best else None,
         length=problem.length,
-        reach=record.reach,
-        steps=record.steps,
-        evaluations=record.evaluations,
+        reach=reach,
+        steps=steps,
+        evaluations=evaluations,
         status=jnp.int32(RUNNING),
         fresh=jnp.ones((), bool),
     )
@@ -88,7 +90,7 @@ def tick(task: Task, method: Method, run: Run) -> Run:
         (steps >= _budget(task, method, problem.size), Status.MAX_STEPS),
     )
 
-    proposal, state = method.propose(problem, new, state)
+    proposal, state = method.propose(problem, new._replace(x=problem.confine(new.x, new.x)), state)
     return Run(
         new,
         proposal._replace(x=proposal.x.astype(new.x.dtype)),
@@ -104,14 +106,11 @@ def tick(task: Task, method: Method, run: Run) -> Run:
     )
 
 
-def end(run: Run) -> dict[str, Array]:
-    """The fields of the record that a descent sets."""
-    x = run.point.x
-    if run.best is not None:
-        at_rest = (run.status == Status.STALLED) | (run.status == Status.STOPPED)
-        x = jnp.where(at_rest, x, run.best[0])
-    counts = {"steps": run.steps, "evaluations": run.evaluations, "status": run.status}
-    return {"x": x, "reach": run.reach, **counts}
+def last_x(run: Run) -> Array:
+    if run.best is None:
+        return run.point.x
+    at_rest = (run.status == Status.STALLED) | (run.status == Status.STOPPED)
+    return jnp.where(at_rest, run.point.x, run.best[0])
 
 
 def history_row(task: Task, run: Run) -> Array:

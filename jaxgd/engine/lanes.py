@@ -16,9 +16,10 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+from jaxgd.engine import trig
 from jaxgd.problem.tracing import CUSTOM_RULES, apply, equations
 from jaxgd.problem.traits import FACTORISATIONS
-from jaxgd.trees import PyTree
+from jaxgd.trees import PyTree, only_if
 
 _ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type
@@ -36,7 +37,7 @@ _REDUCTIONS: dict[str, Any] = {
     "reduce_max": (lax.reduce_max, lax.max, -np.inf),
     "reduce_min": (lax.reduce_min, lax.min, np.inf),
 }
-_LIBRARY_ELEMENTS, _SHORT, _FOLD = 4096, 32, 8
+_LIBRARY_ELEMENTS, _FEW, _SHORT, _FOLD = 4096, 4, 32, 8
 _FUSED_PRODUCTS = 2**16  # up to this many multiplications, a fused loop beats batched products
 _FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
 
@@ -85,7 +86,12 @@ class _Batcher:
             return [Value(out, False) for out in apply(equation, *(v.array for v in inputs))]
         if name in ("while", "scan"):
             return (self.while_loop if name == "while" else self.scan)(equation, inputs)
-        if name in _ELEMENTWISE:
+        if name in ("sin", "cos") and self.on_cpu and _dtype(equation.invars[0]) in trig.PLANS:
+            sine = functools.partial(trig.sine, quarter_turns=int(name == "cos"))
+            outputs = [self.stored(sine, inputs[0].array, _FEW)]
+        elif name == "exp" and self.on_cpu and _dtype(equation.invars[0]) in trig.PLANS:
+            outputs = [self.stored(lax.exp, inputs[0].array, _SHORT)]
+        elif name in _ELEMENTWISE:
             shape = _shape(equation.outvars[0])
             outputs = apply(
                 equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
@@ -147,6 +153,17 @@ class _Batcher:
             array = functools.reduce(combine, totals)
         return array
 
+    def stored(self, function: Callable[[Any], Any], array: Any, from_size: int) -> Any:
+        """A costly function in a kernel of its own, by way of a loop of one turn.
+
+        Otherwise XLA repeats it in every consumer, and does not vectorise it inside a sum.
+        """
+        if array.size <= from_size * self.width:
+            return function(array)
+        first = array.reshape(-1)[0]
+        opaque_true = (first == first) | jnp.isnan(first + first)
+        return only_if(opaque_true, lambda: function(array), array)
+
     def one_by_one(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
         """jaxlib 0.10 deadlocks when every one of its threads runs a batched factorisation."""
 
@@ -203,7 +220,7 @@ class _Batcher:
         }
         return equation.primitive.bind(x.array, indices.array, **params | changes)
 
-    def rule_scatter_add(self, equation: JaxprEqn, x: Value, indices: Value, updates: Value) -> Any:
+    def rule_scatter(self, equation: JaxprEqn, x: Value, indices: Value, updates: Value) -> Any:
         if indices.batched:
             return None
         numbers = equation.params["dimension_numbers"]
@@ -212,7 +229,7 @@ class _Batcher:
         operands = self.widen(x), indices.array, self.widen(updates)
         return equation.primitive.bind(*operands, **equation.params | changes)
 
-    rule_scatter = rule_scatter_add
+    rule_scatter_add = rule_scatter
 
     def rule_dot_general(self, equation: JaxprEqn, a: Value, b: Value) -> Any:
         """A small product, as a broadcast multiplication and a sum."""

@@ -11,6 +11,7 @@ from jaxgd.engine import descent
 from jaxgd.engine.lanes import across_lanes
 from jaxgd.engine.task import Job, Record, Task
 from jaxgd.methods.protocol import Method
+from jaxgd.problem.problem import traits
 from jaxgd.trees import PyTree
 
 
@@ -74,6 +75,15 @@ class Pool:
             return one(self.work.arrays, (own, lanes))
         return across_lanes(one, self.work.arrays, (own, lanes), self.on_cpu)
 
+    def keep_kernels_apart(self, count: Array) -> Array:
+        """The counter of a loop, unchanged.
+
+        XLA may compile a whole loop as one kernel, in which gathers do not vectorise. It never
+        does if the loop sorts.
+        """
+        applies = self.on_cpu and self.width > 1 and traits(self.job.outline.objective).gathers
+        return lax.sort(jnp.stack([count, count + 1]))[0] if applies else count
+
     def visit(
         self, fields: tuple[str, ...], update: Callable[[list[Array], Record], dict[str, Array]]
     ) -> dict[str, Array]:
@@ -93,48 +103,73 @@ class Pool:
     ) -> tuple[dict[str, Array], Array | None]:
         """Run each queued start to its end. After every `ticks`, ended lanes take new starts."""
 
-        def load(positions: Array) -> tuple[list[Array], descent.Run]:
-            rows = self.rows(positions)[0]
+        ledger, size = self.work.ledger, self.work.ledger.x.shape[1]
+        # Packed, since every table costs a gather and a scatter at each refill.
+        packed = (
+            jnp.concatenate([ledger.x, ledger.reach], axis=1),
+            jnp.stack([ledger.steps, ledger.evaluations, ledger.status], axis=1),
+        )
+
+        def begin(task: Task, row: tuple[Array, Array]) -> descent.Run:
+            (x, reach), (steps, evaluations, _) = jnp.split(row[0], 2), row[1]
+            return descent.begin(task, method_of(task), x, reach, steps, evaluations)
+
+        def end(_: Task, run: descent.Run) -> tuple[Array, Array]:
+            counts = jnp.stack([run.steps, run.evaluations, run.status])
+            return jnp.concatenate([descent.last_x(run), run.reach]), counts
+
+        def load(rows: Array) -> tuple[list[Array], descent.Run]:
             own = self.own_arrays(rows)
-            begin = lambda task, record: descent.begin(task, method_of(task), record)  # noqa: E731
-            return own, self.each(begin, own, self.records(rows))
+            return own, self.each(begin, own, tuple(self.take(table, rows) for table in packed))
 
-        def advance(carry: Any) -> Any:
-            positions, issued, own, runs, tables, history = carry
-            targets = self.rows(positions)[1]
+        def refill_and_advance(carry: Any) -> Any:
+            free, targets, issued, lanes, tables, history = carry
+            order = jnp.int32(1) if self.width == 1 else jnp.cumsum(free, dtype=jnp.int32)
+            rows, new_targets = self.rows(issued + order - 1)
+            issued += order if self.width == 1 else order[-1]
+            targets, (own, runs) = _where(free, (new_targets, load(rows)), (targets, lanes))
+            runs, history = self._advance(method_of, ticks, own, runs, targets, history)
+            free = (runs.status != descent.RUNNING) | (targets == self.nowhere)
+            written = jnp.where(free, targets, self.nowhere)
+            tables = tuple(map(self.put, tables, (written,) * 2, self.each(end, own, runs)))
+            return free, targets, jnp.minimum(issued, self.work.count), (own, runs), tables, history
 
-            def tick(carry: Any) -> Any:
-                count, runs, history = carry
-                runs = self.each(
-                    lambda task, run: descent.tick(task, method_of(task), run), own, runs
-                )
-                if history is not None:
-                    history = self.put(
-                        history, (targets, runs.steps), self.each(descent.history_row, own, runs)
-                    )
-                return count + 1, runs, history
+        def unfinished(carry: Any) -> Array:
+            return (carry[2] < self.work.count) | ~jnp.all(carry[0])
 
-            def unfinished(carry: Any) -> Array:
-                return carry[1].status == descent.RUNNING if self.width == 1 else carry[0] < ticks
+        shapes = jax.eval_shape(load, self.offsets)
+        lanes = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        carry = (self.offsets >= 0, self.offsets, jnp.int32(0), lanes, packed, history)
+        (reals, counts), history = lax.while_loop(unfinished, refill_and_advance, carry)[-2:]
+        changes = {"x": reals[:, :size], "reach": reals[:, size:]}
+        return changes | dict(
+            zip(("steps", "evaluations", "status"), counts.T, strict=True)
+        ), history
 
-            _, runs, history = lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))
-            ended = runs.status != descent.RUNNING
-            targets = jnp.where(ended, targets, self.nowhere)
-            values = self.each(lambda _, run: descent.end(run), own, runs)
-            tables = {name: self.put(tables[name], targets, values[name]) for name in tables}
-            if self.width == 1:
-                return issued, issued + 1, *load(issued), tables, history
-            order = jnp.cumsum(ended, dtype=jnp.int32)
-            positions = jnp.where(ended, issued + order - 1, positions)
-            own, runs = jax.tree.map(
-                lambda new, old: lax.select(jnp.broadcast_to(ended, old.shape), new, old),
-                load(positions),
-                (own, runs),
-            )
-            issued = jnp.minimum(issued + order[-1], self.work.count)
-            return positions, issued, own, runs, tables, history
+    def _advance(
+        self,
+        method_of: Callable[[Task], Method],
+        ticks: int,
+        own: list[Array],
+        runs: descent.Run,
+        targets: Array,
+        history: Array | None,
+    ) -> tuple[descent.Run, Array | None]:
+        def tick(carry: Any) -> Any:
+            count, runs, history = carry
+            runs = self.each(lambda task, run: descent.tick(task, method_of(task), run), own, runs)
+            if history is not None:
+                row = self.each(descent.history_row, own, runs)
+                history = self.put(history, (targets, runs.steps), row)
+            return self.keep_kernels_apart(count) + 1, runs, history
 
-        fields = ("x", "reach", "steps", "evaluations", "status")
-        tables = {name: getattr(self.work.ledger, name) for name in fields}
-        carry = (self.offsets, jnp.int32(self.width), *load(self.offsets), tables, history)
-        return lax.while_loop(lambda c: jnp.any(c[0] < self.work.count), advance, carry)[-2:]
+        def unfinished(carry: Any) -> Array:
+            return carry[1].status == descent.RUNNING if self.width == 1 else carry[0] < ticks
+
+        return lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
+
+
+def _where(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
+    if chosen.ndim == 0:  # a plain loop always takes the next start
+        return new
+    return jax.tree.map(lambda a, b: lax.select(jnp.broadcast_to(chosen, b.shape), a, b), new, old)

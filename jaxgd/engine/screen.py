@@ -4,22 +4,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.site import Site, failure, going_on, is_broken, may_restart, survey
+from jaxgd.engine.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.task import Phase, Record, Task
 from jaxgd.engine.valley import is_level_valley
-from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul
+from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status
-from jaxgd.trees import only_if
 
 _MISMATCH = 0.1
 
 
-def screen(task: Task, record: Record) -> dict[str, Array]:
-    """Settle the plain cases of a small problem, and pass the doubtful ones on to be probed."""
+def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, Array]:
+    """Settle the plain cases of a small problem, and pass the doubtful ones on to be probed.
+
+    Symmetric minima take twice the code, so they are left to a second pass `with_valleys`.
+    """
     site = survey(task, record)
     record, eps = site.record, site.problem.eps
-    inverse, weak, positive, has_weak = _split_inverse(site)
+    inverse, weak, positive, has_weak = _split_inverse(site, with_valleys)
     step = -matmul(inverse, site.grad)
     gain = dot(jnp.abs(site.grad), jnp.abs(step))
     close, polished = site.is_close(step), site.is_polished(gain)
@@ -33,20 +35,22 @@ def screen(task: Task, record: Record) -> dict[str, Array]:
 
     broken, again = is_broken(record), may_restart(task, record)
     sound = ~broken & positive & quadratic
-    converged = sound & close & (polished | ~again)
-    if site.problem.size > 1:
-        symmetric = only_if(
-            converged & has_weak & ~site.has_run_off(),
-            lambda: is_level_valley(site, weak, inverse, value_accuracy),
-            jnp.zeros((), bool),
-        )
-        converged &= symmetric | ~has_weak
     sloped = ~close & ~polished & (gain > eps * site.extent**2) & (gain < jnp.inf)
     sloped &= jnp.all(softness < 2 * _shift(eps) ** -0.5) & (positive | ~has_weak)
+    if site.problem.bounds is None:  # no curvature is above the size, so the step is this long
+        sloped |= (norm(site.grad) > 2 * site.problem.size * CLOSE * site.extent) & ~polished
+        close &= ~sloped
+    converged = sound & close & (polished | ~again)
+    if weak is None:
+        converged, again = converged & ~has_weak, again & (sloped | ~has_weak)
+    else:
+        converged &= is_level_valley(site, weak, inverse, value_accuracy) & ~site.has_run_off()
     again &= ~broken & ~(close & polished) & (sloped | sound)
     # A stall may hide a way down that only probes find.
     finished = broken | converged | (sloped & ~again & (record.status != Status.STALLED))
-    phase = jnp.where(finished, jnp.int32(Phase.DONE), jnp.int32(Phase.PROBE))
+    may_be_valley = has_weak & positive & (weak is None and site.problem.size > 1)
+    phase = jnp.where(may_be_valley, jnp.int32(Phase.VALLEY), jnp.int32(Phase.PROBE))
+    phase = jnp.where(finished, jnp.int32(Phase.DONE), phase)
     status = jnp.where(converged, jnp.int32(Status.CONVERGED), failure(record))
     return {
         "value": record.value,
@@ -66,7 +70,7 @@ def _shift(eps: float) -> float:
     return eps**0.5 if eps < 1e-10 else 256 * eps
 
 
-def _split_inverse(site: Site) -> tuple[Array, Array, Array, Array]:
+def _split_inverse(site: Site, with_valleys: bool) -> tuple[Array, Array | None, Array, Array]:
     """The inverse Hessian on the well-curved directions, and the projection on the weak ones.
 
     Also whether no curvature is clearly negative, and whether there are weak directions.
@@ -76,19 +80,15 @@ def _split_inverse(site: Site) -> tuple[Array, Array, Array, Array]:
     shifts = jnp.where(site.free, shift, 1).astype(eye.dtype)
     inverse, positive = invert(site.hessian + eye * shifts[None])
     has_weak = shift * jnp.sum(jnp.abs(diagonal(inverse))) > 0.5
-    if site.problem.size == 1:
-        return inverse, 0 * inverse, positive & ~has_weak, has_weak
+    if not with_valleys:
+        return inverse, None, positive, has_weak
 
-    def without_weak() -> Array:
-        strong = eye - shift * inverse
-        return matmul(matmul(inverse, strong), strong)
-
-    weak = jnp.where(has_weak, shift * inverse, 0)
-    return only_if(has_weak, without_weak, inverse), weak, positive, has_weak
+    strong = eye - shift * inverse
+    return matmul(matmul(inverse, strong), strong), shift * inverse, positive, has_weak
 
 
 def _is_quadratic(
-    site: Site, inverse: Array, weak: Array, step: Array, kick: Array, softness: Array
+    site: Site, inverse: Array, weak: Array | None, step: Array, kick: Array, softness: Array
 ) -> tuple[Array, Array]:
     """Kick `x` both ways: a Newton step with the old Hessian must undo it, and the value agree.
 
@@ -97,7 +97,7 @@ def _is_quadratic(
     problem, x = site.problem, site.record.x
     weights = jnp.where(softness > 0, scatter((problem.size,), x.dtype) / softness, 0)
     push = kick * matmul(inverse, weights) + 8 * step
-    push = (push - matmul(weak, push)) / site.scales
+    push = (push if weak is None else push - matmul(weak, push)) / site.scales
     most_noise = 16 * (site.noise + problem.eps * site.extent**2)
 
     def check(sign: Array) -> tuple[Array, Array]:

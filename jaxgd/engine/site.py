@@ -58,7 +58,7 @@ class Site(NamedTuple):
 
     def is_polished(self, gain: Array) -> Array:
         """Whether the value that a Newton step would gain is not worth another descent."""
-        return gain <= 1000 * self.noise + self.problem.eps**1.5 * self.extent**2
+        return gain <= 1000 * self.noise + self.problem.eps**1.25 * self.extent**2
 
 
 def survey(task: Task, record: Record) -> Site:

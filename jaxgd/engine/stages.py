@@ -1,5 +1,6 @@
 """The stages that a block of starts passes through, and the loop over them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -27,6 +28,11 @@ _SCREENED = (
     "rounds",
 )
 _PROBED = (*_SCREENED, "x", "reach", "steps")
+_EXAMINERS: dict[Phase, Any] = {
+    Phase.SCREEN: (_SCREENED, screen),
+    Phase.VALLEY: (_SCREENED, functools.partial(screen, with_valleys=True)),
+    Phase.PROBE: (_PROBED, probe),
+}
 
 
 def phases_of(job: Job, size: int) -> list[Phase]:
@@ -38,6 +44,7 @@ def phases_of(job: Job, size: int) -> list[Phase]:
         Phase.DESCEND: True,
         Phase.RESCUE: task.rescue is not None,
         Phase.SCREEN: size <= DENSE_LIMIT,
+        Phase.VALLEY: 1 < size <= DENSE_LIMIT,
         Phase.PROBE: True,
     }
     return [phase for phase in needed if needed[phase]]
@@ -75,8 +82,8 @@ def run_stage(
     starts, size = ledger.x.shape
     width, ticks = arrange(job, phase, size, ledger.x.dtype.itemsize, starts, platform)
     pool = Pool(job, work, width, platform == "cpu")
-    if phase in (Phase.SCREEN, Phase.PROBE):
-        fields, examine = (_SCREENED, screen) if phase == Phase.SCREEN else (_PROBED, probe)
+    if phase in _EXAMINERS:
+        fields, examine = _EXAMINERS[phase]
         return pool.visit(fields, lambda own, records: pool.each(examine, own, records)), history
 
     verdict = jnp.int32(Phase.SCREEN if size <= DENSE_LIMIT else Phase.PROBE)
@@ -94,10 +101,13 @@ def _sprint(pool: Pool, steps: Array, verdict: Array) -> dict[str, Array]:
     """A fixed number of steps, untested. Starts that do not end finite are run again with tests."""
 
     def update(own: list[Array], records: Record) -> dict[str, Array]:
-        x, state = pool.each(descent.sprint_begin, own, records)
-        x, _ = lax.fori_loop(
-            0, steps, lambda _, carry: pool.each(descent.sprint_step, own, carry), (x, state)
-        )
+        def step(carry: Any) -> Any:
+            return pool.keep_kernels_apart(carry[0]) + 1, pool.each(
+                descent.sprint_step, own, carry[1]
+            )
+
+        first = jnp.int32(0), pool.each(descent.sprint_begin, own, records)
+        _, (x, _) = lax.while_loop(lambda carry: carry[0] < steps, step, first)
         return pool.each(finish, own, (records, x))
 
     def finish(task: Task, lane: tuple[Record, Array]) -> dict[str, Array]:
@@ -138,6 +148,11 @@ def settle(
     def one_round(carry: Any) -> Any:
         ledger, history = carry
         for phase in phases_of(job, starts.shape[1]):
+            if phase == Phase.VALLEY:  # a shortcut, not worth compiling unasked
+                ledger = ledger._replace(
+                    phase=jnp.where(ledger.phase == phase, jnp.int32(Phase.PROBE), ledger.phase)
+                )
+                continue
             work = Work(arrays, places, ledger, *queue_for(phase, ledger.phase, jnp))
             changes, history = run_stage(job, phase, platform, work, history)
             ledger = ledger._replace(**changes)

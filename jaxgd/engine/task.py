@@ -70,8 +70,9 @@ class Phase(IntEnum):
     DESCEND = 1
     RESCUE = 2
     SCREEN = 3
-    PROBE = 4
-    DONE = 5
+    VALLEY = 4
+    PROBE = 5
+    DONE = 6
 
 
 class Record(NamedTuple):

@@ -11,7 +11,7 @@ from jax.scipy.linalg import cho_solve
 DENSE_LIMIT = 512
 """The most variables for which jaxgd forms a Hessian unasked."""
 
-_UNROLLED = 4  # beyond this, a loop compiles faster and runs as fast
+_UNROLLED = 2  # beyond this, a loop compiles faster and runs as fast
 _SWEPT = 32  # beyond this, the library's Cholesky wins
 
 

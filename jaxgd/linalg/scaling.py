@@ -26,8 +26,9 @@ def scatter(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:
 def cover_couplings(scales: Array, hessian: Array, sizes: Array) -> Array:
     """Raise scales that are too small for their row, which happens only when H is indefinite."""
     entries = jnp.abs(hessian)
-    shared = jnp.sqrt(entries * (sizes[None] / sizes[:, None]))
-    return jnp.maximum(scales, jnp.max(jnp.minimum(entries / scales[None], shared), axis=1))
+    needed = (entries * (1 / scales)[None]) ** 2
+    shared = entries * sizes[None] * (1 / sizes)[:, None]  # if both scales are too small
+    return jnp.maximum(scales, jnp.sqrt(jnp.max(jnp.minimum(needed, shared), axis=1)))
 
 
 def row_norms(product: Callable[[Array], Array], scales: Array) -> Array:

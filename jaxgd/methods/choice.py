@@ -15,7 +15,7 @@ from jaxgd.problem.layout import Layout
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.problem import traits
 
-_NEWTON_VARIABLES = 4
+_NEWTON_VARIABLES = 2
 _BFGS_VARIABLES = 64
 _SQUARES_VARIABLES = 100
 _SQUARES_JACOBIAN_ENTRIES = 2**24

@@ -11,7 +11,8 @@ from jaxgd.problem.problem import Problem
 
 _FIRST_STRIDE = 0.25  # in units of the variables' lengths
 _GROWTH = 4.0
-_LARGEST_BOOST = 1e3
+_PLUNGE = 1e-3
+_OTHER_UNITS = 1e-6  # a random start is seldom this much smaller than its neighbours
 
 
 class Search(NamedTuple):
@@ -31,7 +32,8 @@ class Pair(NamedTuple):
 
 def lengths(problem: Problem) -> Array:
     """One length for all variables, but for those that are clearly in other units."""
-    return jnp.minimum(jnp.max(problem.length), _LARGEST_BOOST * problem.length)
+    longest = jnp.max(problem.length)
+    return jnp.where(problem.length < _OTHER_UNITS * longest, 10 * problem.length, longest)
 
 
 def begin(x: Array) -> Search:
@@ -63,6 +65,9 @@ def update(
     inner = dot(step, change)
     usable = outcome.accepted & (inner > problem.eps * dot(jnp.abs(step), jnp.abs(change)))
     usable &= inner > problem.floor * problem.eps
+    # A first step off a steep wall says nothing about the curvature where it lands.
+    plunged = ~search.learnt & (jnp.max(jnp.abs(trial.grad)) < _PLUNGE * jnp.max(jnp.abs(change)))
+    usable &= ~plunged
     pair = Pair(
         jnp.where(usable, step, 0),
         jnp.where(usable, change, 0),
@@ -73,7 +78,9 @@ def update(
     parabola = slope / (2 * (outcome.decrease + slope))
     shorter = search.share * jnp.where(parabola > 0.1, jnp.minimum(parabola, 0.5), 0.1)
     # Without positive curvature the step was too short.
-    share = jnp.where(outcome.accepted, jnp.where(usable, 1, _GROWTH * search.share), shorter)
+    share = jnp.where(
+        outcome.accepted, jnp.where(usable | plunged, 1, _GROWTH * search.share), shorter
+    )
     longest = jnp.where(usable, jnp.maximum(search.stride, _GROWTH * stride), search.stride)
     return Search(share, longest, search.learnt | usable), pair
 

@@ -6,13 +6,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd.linalg.dense import diagonal, dot, factorize, identity, matmul, norm
-from jaxgd.linalg.scaling import cover_couplings
+from jaxgd.linalg.scaling import cover_couplings, scatter
 from jaxgd.methods import box
 from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem
 
 _OVERSHOOT = 1.3  # a step this much longer than the radius will do
 _CUT_FROM = 3.0
+_MOST_CORRECTIONS = 3
 _MOST_FACTORISATIONS = 50
 
 
@@ -107,27 +108,31 @@ def _solve(
     """
     eye = identity(problem.size, x.dtype)
     bounded = problem.bounds is not None
+    # A trace of every direction, or an exact symmetry would hide negative curvature for ever.
+    tilted = grad + jnp.where(held, 0, problem.eps**0.5 * norm(grad) * scatter(x.shape, x.dtype))
 
     def attempt(carry: Any) -> Any:
         _, _, damping, stuck, count = carry
-        matrix, side = hessian, grad
+        matrix, side = hessian, jnp.where(damping > least, tilted, grad)
         if bounded:
             apart = held | stuck
-            matrix, side = (
-                jnp.where(apart[:, None] | apart[None], eye, matrix),
-                jnp.where(stuck, 0, side),
-            )
+            matrix = jnp.where(apart[:, None] | apart[None], eye, matrix)
+            side = jnp.where(stuck, 0, side)
         solve, pivot = factorize(matrix + damping * eye)
         step = -solve(side)
         length = norm(step)
         positive = (pivot > 0) & jnp.isfinite(length)
         # After a correction, the direction is good enough to be cut to length.
-        fits = positive & (length <= jnp.where(count > 0, _CUT_FROM, _OVERSHOOT))
+        fits = positive & (
+            (length <= _OVERSHOOT)
+            | (count >= _MOST_CORRECTIONS)
+            | ((count > 0) & (length <= _CUT_FROM))
+        )
         secular = damping + (length - 1) * length**2 / dot(step, solve(step))
         guess = jnp.where(last > least, last / 2, jnp.minimum(norm(grad), 1) / 4)
         lifted = jnp.where(pivot < 0, damping + jnp.minimum(-1.5 * pivot, 1), guess)
         raised = jnp.where(
-            positive, jnp.fmax(secular, 1.1 * damping), jnp.maximum(3 * damping, lifted)
+            positive, jnp.fmax(secular, 1.1 * damping), jnp.maximum(4 * damping, lifted)
         )
         done = fits
         if bounded:

@@ -56,7 +56,9 @@ class Layout:
             xp.asarray(variable).reshape(*leading, math.prod(shape))
             for variable, shape in zip(variables, self.shapes, strict=True)
         ]
-        return pieces[0] if len(pieces) == 1 else xp.concatenate(pieces, -1, dtype=self.dtype)
+        if len(pieces) == 1 and jax.dtypes.canonicalize_dtype(pieces[0].dtype) == self.dtype:
+            return pieces[0]  # not copied, since it may be a memory map
+        return xp.concatenate([piece.astype(self.dtype) for piece in pieces], axis=-1)
 
     def assemble(self, variables: list[Any], carried: list[Any] | None = None) -> PyTree:
         """The pytree. Without `carried`, every leaf that is not a variable becomes None."""

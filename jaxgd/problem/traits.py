@@ -25,6 +25,7 @@ class Traits:
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
+    gathers: bool
     fans_out: bool  # an FFT or a batch of factorisations, which waits on XLA's own CPU threads
     forward: bool  # whether forward-mode and second derivatives exist
     reverse: bool
@@ -67,7 +68,14 @@ def traits_of(code: Code, constants: int) -> Traits:
     )
     # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
     return Traits(
-        operations, matrix_operations, largest, irregular, fans_out, forward, reverse or not forward
+        operations,
+        matrix_operations,
+        largest,
+        irregular,
+        "gather" in names,
+        fans_out,
+        forward,
+        reverse or not forward,
     )
 
 

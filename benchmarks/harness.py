@@ -1,0 +1,147 @@
+"""Timing, tables and the peers that all the benchmarks share."""
+
+import argparse
+import functools
+import importlib.metadata
+import json
+import math
+import os
+import statistics
+import time
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import optimistix as optx
+from jax import lax
+
+BUDGET = 1000
+SLOW_SECONDS = 1.0  # a call this slow is timed only once more
+
+
+class Timing(NamedTuple):
+    warm: float
+    compile: float  # the first call, less a warm one
+    output: Any
+
+
+def measure(call, repeats=5):
+    """The median of warm calls."""
+
+    def once():
+        began = time.perf_counter()
+        output = jax.block_until_ready(call())
+        return time.perf_counter() - began, output
+
+    first, output = once()
+    seconds = [once()[0]]
+    while len(seconds) < repeats and seconds[0] < SLOW_SECONDS:
+        seconds.append(once()[0])
+    warm = statistics.median(seconds)
+    return Timing(warm, max(first - warm, 0), output)
+
+
+def share_solved(f, x):
+    """The share of ends whose gradient, computed here in float64, is small for their dtype."""
+    limit = 1e-5 if x.dtype == np.float64 else 1e-2
+    with jax.enable_x64(True):
+        grads = jax.jit(jax.vmap(jax.grad(f)))(np.asarray(x[:100_000], np.float64))
+        return float(np.mean(np.max(np.abs(grads), axis=1) < limit))
+
+
+def optax_solver(f, optimiser=None, budget=BUDGET):
+    """optax's own recipe for L-BFGS, with a tolerance just inside what counts as solved."""
+    optimiser, value_and_grad = optimiser or optax.lbfgs(), optax.value_and_grad_from_state(f)
+
+    def step(carry):
+        x, state = carry
+        value, grad = value_and_grad(x, state=state)
+        update, state = optimiser.update(grad, state, x, value=value, grad=grad, value_fn=f)
+        return x + update, state
+
+    def unfinished(carry):
+        count, grad = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+        tolerance = 5e-6 if grad.dtype == np.float64 else 5e-3
+        return (count == 0) | ((count < budget) & (jnp.max(jnp.abs(grad)) > tolerance))
+
+    return lambda x: lax.while_loop(unfinished, step, (x, optimiser.init(x)))[0]
+
+
+def optimistix_solver(f, kind=optx.BFGS, budget=BUDGET):
+    def solve(x):
+        tolerance = 1e-8 if x.dtype == np.float64 else 1e-5
+        solver = kind(rtol=tolerance, atol=tolerance)
+        return optx.minimise(lambda y, _: f(y), solver, x, max_steps=budget, throw=False).value
+
+    return solve
+
+
+def arranged(solvers, ways=("vmap", "map")):
+    """Each solver of one start, jitted under `vmap` and under `lax.map`."""
+    batch = {"vmap": jax.vmap, "map": lambda solve: functools.partial(lax.map, solve)}
+    return {
+        f"{name} {way}": jax.jit(batch[way](solve))
+        for name, solve in solvers.items()
+        for way in ways
+    }
+
+
+def standard_peers(f, ways=("vmap", "map")):
+    return arranged({"optax": optax_solver(f), "optimistix": optimistix_solver(f)}, ways)
+
+
+def race(own, peers, starts, solved):
+    """Cells for a table: each solver's time and share solved, and jaxgd's ratio to the best."""
+    cells, rates, timings = {}, {}, {}
+    for name, solve in {"jaxgd": own, **peers}.items():
+        timings[name] = timing = measure(functools.partial(solve, starts))
+        share = solved(timing.output)
+        rates[name] = share / timing.warm
+        cells[name] = f"{1e3 * timing.warm:.1f} ms, {share:.0%}"
+    best = max(rates[name] for name in peers)
+    return cells | {"ratio": rates["jaxgd"] / best if best else math.inf}, timings
+
+
+class Report:
+    """Prints Markdown tables, and saves them as JSON if asked."""
+
+    def __init__(self, description, sections, add_options=lambda parser: None):
+        parser = argparse.ArgumentParser(description=description)
+        parser.add_argument(
+            "sections", nargs="*", help=f"any of {', '.join(sections)}; all by default"
+        )
+        parser.add_argument("--json", help="save the tables to this file")
+        add_options(parser)
+        self.options, self.sections, self.tables = parser.parse_args(), sections, {}
+        if unknown := set(self.options.sections) - set(sections):
+            parser.error(f"no such section: {', '.join(unknown)}")
+        names = ("jax", "optax", "optimistix", "scipy")
+        self.setting = {"device": jax.devices()[0].device_kind, "cores": os.cpu_count()}
+        self.setting |= {name: importlib.metadata.version(name) for name in names}
+
+    def run(self):
+        jax.config.update("jax_enable_x64", True)
+        print(", ".join(f"{name} {value}" for name, value in self.setting.items()))
+        for name in self.options.sections or self.sections:
+            self.table(name, self.sections[name])
+            if self.options.json:
+                with open(self.options.json, "w") as file:
+                    json.dump({"setting": self.setting, "tables": self.tables}, file, indent=1)
+
+    def table(self, name, section):
+        print(f"\n{name}: {section.__doc__}\n")
+        rows = self.tables[name] = []
+        for row in section(self.options):
+            if not rows:
+                print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
+            rows.append(row)
+            cells = (
+                f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row.values()
+            )
+            print("| " + " | ".join(cells) + " |", flush=True)
+        if ratios := [row["ratio"] for row in rows if 0 < row.get("ratio", 0) < math.inf]:
+            print(
+                f"\nratio: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
+            )

@@ -142,6 +142,5 @@ class Report:
             )
             print("| " + " | ".join(cells) + " |", flush=True)
         if ratios := [row["ratio"] for row in rows if 0 < row.get("ratio", 0) < math.inf]:
-            print(
-                f"\nratio: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-            )
+            mean = statistics.geometric_mean(ratios)
+            print(f"\nratio: geometric mean {mean:.2f}, least {min(ratios):.2f}")

@@ -1,4 +1,4 @@
-"""Derivatives of a solution: the implicit function theorem for `x`, the envelope one for `value`."""
+"""Derivatives of a solution: the implicit function theorem, and the envelope one for `value`."""
 
 import functools
 from collections.abc import Callable

@@ -18,7 +18,7 @@ from jaxgd.problem.source import Source
 from jaxgd.result import History, Result, Runs, Setting
 from jaxgd.search.minima import Precision
 from jaxgd.status import Status
-from jaxgd.trees import PyTree, is_array, is_key, is_traced
+from jaxgd.trees import PyTree, is_key, is_narrowed, is_traced
 
 
 def build_result(
@@ -57,9 +57,7 @@ def build_result(
             Points(layout, layout.split(rows[..., :-2]), steps), sign * rows[..., -2], rows[..., -1]
         )
     inputs = [values_of(leaf) for leaf in objective.inputs]
-    narrowed = not jax.config.jax_enable_x64 and any(
-        is_array(a) and a.dtype == np.float64 for a in inputs
-    )  # type: ignore[attr-defined]
+    narrowed = any(map(is_narrowed, inputs))
     fields = (
         Points(layout, layout.split(ends["x"]), ends["carried"]),
         ends["value"] if sign > 0 else -ends["value"],

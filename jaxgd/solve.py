@@ -187,7 +187,8 @@ def _check_size(job: Job, grid: Grid, layout: Layout) -> None:
     needed = grid.size * job.history * (layout.size + 2) * layout.dtype.itemsize
     if needed > _MOST_HISTORY_BYTES:
         raise ValueError(
-            f"The history would take {needed / 2**30:,.1f} GiB ({grid.size:,} runs × {job.history:,} "
-            f"rows × {layout.size + 2:,} numbers), and the limit is {_MOST_HISTORY_BYTES >> 30} GiB. "
+            f"The history would take {needed / 2**30:,.1f} GiB ({grid.size:,} runs × "
+            f"{job.history:,} rows × {layout.size + 2:,} numbers), and the limit is "
+            f"{_MOST_HISTORY_BYTES >> 30} GiB. "
             "Lower Stop(max_steps=...), or keep the history of fewer starts."
         )

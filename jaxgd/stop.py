@@ -1,13 +1,12 @@
 """The user's say in when a run ends."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxgd.trees import is_traced
+from jaxgd.trees import is_dynamic, is_traced
 
 MOST_STEPS = 2**30
 
@@ -43,9 +42,7 @@ class Stop:
             tolerance = getattr(self, name)
             if tolerance is None or is_traced(tolerance):
                 continue
-            if not isinstance(tolerance, numbers.Real | jax.Array | np.ndarray) or np.ndim(
-                tolerance
-            ):
+            if not (is_dynamic(tolerance) or isinstance(tolerance, int)) or np.ndim(tolerance):
                 raise TypeError(f"Stop({name}=...) must be one number, not {tolerance!r}.")
             if np.isnan(tolerance) or (name != "value" and tolerance < 0):
                 raise ValueError(f"Stop({name}={tolerance}) can never be met. Give a number >= 0.")

@@ -106,3 +106,8 @@ def only_if(needed: jax.Array, compute: Callable[[], PyTree], default: PyTree) -
     """Like `cond`, but across lanes too the work is skipped when none needs it."""
     no = jnp.zeros((), bool)
     return jax.lax.while_loop(lambda c: c[0], lambda _: (no, compute()), (needed, default))[1]
+
+
+def is_narrowed(leaf: Any) -> bool:
+    """Whether this is a float64 array that JAX will turn into float32."""
+    return is_array(leaf) and leaf.dtype == np.float64 != jax.dtypes.canonicalize_dtype(np.float64)

@@ -1,6 +1,6 @@
 """How wide the pool is, from the device and the cost of the objective."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxgd.engine.task import Job, Phase
 from jaxgd.linalg.dense import DENSE_LIMIT
@@ -10,6 +10,7 @@ _CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _CPU_NARROWEST = 32  # XLA unrolls shorter loops, and then does not vectorise them
 _CPU_WIDEST = 1024
 _SMALL = 6  # variables
+_COSTLY = 10_000  # operations in one evaluation
 _CPU_MOST_BYTES = 2**25
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
@@ -30,11 +31,7 @@ def arrange(
     kept, gradients = method.footprint(size)
     if phase >= Phase.SCREEN:
         kept, gradients = (6 * size**2, size) if size <= DENSE_LIMIT else (64 * size, 2)
-    code, constants = task.objective.function.code, len(task.objective.function.constants)
-    inputs = code.jaxpr.invars[constants + 1 :]
-    own_data = sum(
-        var.aval.size for var, axes in zip(inputs, job.axes[constants:], strict=False) if axes
-    )  # type: ignore[attr-defined]
+    own_data = _own_data(job)
     lane_bytes = itemsize * (kept + own_data + 2 * gradients * kind.largest)
     ticks = (4 if gradients > 1 else 8) if method.safeguarded else 32
 
@@ -42,20 +39,34 @@ def arrange(
         width = min(_GPU_WIDEST, _GPU_BYTES // lane_bytes, starts)
         return Arrangement(max(width, 1), 2 * ticks)
     # Lanes turn products with a shared matrix into one matrix product, which pays at any size.
-    shares_matrices = 2 * kind.matrix_operations > kind.operations and not own_data
-    most = _CPU_MOST_BYTES if shares_matrices else 8 * _CPU_CACHE_BYTES
-    is_rare = phase == Phase.RESCUE and size > _SMALL
-    if (
-        kind.irregular
-        or is_rare
-        or starts < _CPU_NARROWEST // 2
-        or _CPU_NARROWEST * lane_bytes > most
-    ):
+    most = _CPU_MOST_BYTES if kind.multiplies and not own_data else 8 * _CPU_CACHE_BYTES
+    is_few = starts < _CPU_NARROWEST // 2 or (phase == Phase.RESCUE and size > _SMALL)
+    is_shared = phase >= Phase.SCREEN and shares_verdicts(job, size, platform)
+    if kind.irregular or is_few or is_shared or _CPU_NARROWEST * lane_bytes > most:
         return Arrangement(1, ticks)
     fitting = min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
     if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here
         fitting = 0
     return Arrangement(max(_CPU_NARROWEST, 1 << max(fitting.bit_length() - 1, 0)), ticks)
+
+
+def _own_data(job: Job) -> int:
+    """How many numbers of the objective's data differ from lane to lane."""
+    function = job.outline.objective.function
+    first = len(function.constants)
+    inputs: Any = function.code.jaxpr.invars[first + 1 :]
+    return sum(var.aval.size for var, axes in zip(inputs, job.axes[first:], strict=False) if axes)
+
+
+def shares_verdicts(job: Job, size: int, platform: str) -> bool:
+    """Whether a verdict costs enough to take ends one by one, and skip those that coincide."""
+    kind = traits(job.outline.objective)
+    costly = (
+        kind.irregular
+        or size > DENSE_LIMIT
+        or (kind.multiplies and size > _SMALL and kind.operations > _COSTLY)
+    )
+    return costly and platform == "cpu" and not any(job.axes)
 
 
 def block_capacity(job: Job, size: int, share: int, platform: str) -> int:

@@ -31,7 +31,7 @@ def device_of(arrays: list[Any]) -> Any:
     """Where JAX would compute with these arrays."""
     for array in arrays:
         if isinstance(array, jax.Array) and array.committed:
-            return min(array.sharding.addressable_devices, key=lambda device: device.id)
+            return array.addressable_shards[0].device
     default = jax.config.jax_default_device  # type: ignore[attr-defined]
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
 

@@ -72,12 +72,12 @@ class Identity:
             return f"more starts ({stored['count']:,})"
         if stored["starts"] != self._hash_starts(stored["count"]):
             return "other starts"
-        own, eps = self._evidence(stored["rows"]), self.job.outline.objective.eps
+        evidence, eps = self._evidence(stored["rows"]), self.job.outline.objective.eps
         for name, reason in (
             ("objective", "another objective"),
             ("method", "other options (method)"),
         ):
-            now, then = np.array(own[name], float), np.array(stored["evidence"][name], float)
+            now, then = np.array(evidence[name], float), np.array(stored["evidence"][name], float)
             if now.shape != then.shape or not _agree(now, then, eps):
                 return reason
         return None

@@ -56,7 +56,7 @@ def across_lanes(
     closed, outputs = jax.make_jaxpr(lambda lane: function(shared, lane), return_shape=True)(one)
     batcher = _Batcher(width, on_cpu)
     results = batcher.run(closed, [Value(leaf, True) for leaf in jax.tree.leaves(lanes)])
-    return jax.tree.structure(outputs).unflatten(map(batcher.widen, results))
+    return jax.tree.unflatten(jax.tree.structure(outputs), map(batcher.widen, results))
 
 
 class _Batcher:
@@ -238,7 +238,7 @@ class _Batcher:
         output = equation.outvars[0]
         full = (*(shapes[0][axis] for axis in summed[0]), *_shape(output))
         limit = _FUSED_PRODUCTS if a.batched and b.batched else _FUSED_SHARED_PRODUCTS
-        alike = all(_dtype(var) == _dtype(output) != bool for var in equation.invars)
+        alike = all(_dtype(var) == _dtype(output) != np.bool_ for var in equation.invars)
         if math.prod(full) > limit or not alike:
             return None
         common = len(summed[0]) + len(paired[0])

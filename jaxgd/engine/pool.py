@@ -21,8 +21,8 @@ class Work(NamedTuple):
     arrays: list[Array]  # the job's; one that varies has a single leading axis
     places: dict[tuple[int, ...], Array]  # for each way of varying, each start's place on that axis
     ledger: Record
-    queue: Array  # rows of the ledger
-    count: Array  # how many of them are meant
+    queue: Any  # rows of the ledger
+    length: Any  # how many of them are meant
 
 
 class Pool:
@@ -35,8 +35,8 @@ class Pool:
 
     def rows(self, positions: Array) -> tuple[Array, Array]:
         """The rows to read and to write. Lanes beyond the queue's end repeat its last start."""
-        meant = positions < self.work.count
-        rows = self.take(self.work.queue, jnp.clip(positions, 0, self.work.count - 1))
+        meant = positions < self.work.length
+        rows = self.take(self.work.queue, jnp.clip(positions, 0, self.work.length - 1))
         return rows, jnp.where(meant, rows, self.nowhere)
 
     def take(self, table: Array, rows: Array) -> Array:
@@ -95,28 +95,35 @@ class Pool:
             return {name: self.put(tables[name], targets, values[name]) for name in tables}
 
         tables = {name: getattr(self.work.ledger, name) for name in fields}
-        turns = (self.work.count + self.width - 1) // self.width
+        turns = (self.work.length + self.width - 1) // self.width
         return lax.fori_loop(jnp.int32(0), turns, turn, tables)
 
     def descend(
-        self, method_of: Callable[[Task], Method], ticks: int, history: Array | None
+        self,
+        method_of: Callable[[Task], Method],
+        ticks: int,
+        history: Array | None,
+        with_values: bool,
     ) -> tuple[dict[str, Array], Array | None]:
         """Run each queued start to its end. After every `ticks`, ended lanes take new starts."""
 
         ledger, size = self.work.ledger, self.work.ledger.x.shape[1]
         # Packed, since every table costs a gather and a scatter at each refill.
         packed = (
-            jnp.concatenate([ledger.x, ledger.reach], axis=1),
+            jnp.column_stack(
+                [ledger.x, ledger.reach, *(ledger.value, ledger.grad_norm) * with_values]
+            ),
             jnp.stack([ledger.steps, ledger.evaluations, ledger.status], axis=1),
         )
 
         def begin(task: Task, row: tuple[Array, Array]) -> descent.Run:
-            (x, reach), (steps, evaluations, _) = jnp.split(row[0], 2), row[1]
+            (x, reach), (steps, evaluations, _) = jnp.split(row[0][: 2 * size], 2), row[1]
             return descent.begin(task, method_of(task), x, reach, steps, evaluations)
 
-        def end(_: Task, run: descent.Run) -> tuple[Array, Array]:
+        def end(task: Task, run: descent.Run) -> tuple[Array, Array]:
             counts = jnp.stack([run.steps, run.evaluations, run.status])
-            return jnp.concatenate([descent.last_x(run), run.reach]), counts
+            values = [descent.history_row(task, run)[size:]] if with_values else []
+            return jnp.concatenate([descent.last_x(run), run.reach, *values]), counts
 
         def load(rows: Array) -> tuple[list[Array], descent.Run]:
             own = self.own_arrays(rows)
@@ -132,16 +139,24 @@ class Pool:
             free = (runs.status != descent.RUNNING) | (targets == self.nowhere)
             written = jnp.where(free, targets, self.nowhere)
             tables = tuple(map(self.put, tables, (written,) * 2, self.each(end, own, runs)))
-            return free, targets, jnp.minimum(issued, self.work.count), (own, runs), tables, history
+            return (
+                free,
+                targets,
+                jnp.minimum(issued, self.work.length),
+                (own, runs),
+                tables,
+                history,
+            )
 
         def unfinished(carry: Any) -> Array:
-            return (carry[2] < self.work.count) | ~jnp.all(carry[0])
+            return (carry[2] < self.work.length) | ~jnp.all(carry[0])
 
         shapes = jax.eval_shape(load, self.offsets)
         lanes = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
         carry = (self.offsets >= 0, self.offsets, jnp.int32(0), lanes, packed, history)
         (reals, counts), history = lax.while_loop(unfinished, refill_and_advance, carry)[-2:]
-        changes = {"x": reals[:, :size], "reach": reals[:, size:]}
+        changes = {"x": reals[:, :size], "reach": reals[:, size : 2 * size]}
+        changes |= dict(zip(("value", "grad_norm"), reals[:, 2 * size :].T, strict=False))
         return changes | dict(
             zip(("steps", "evaluations", "status"), counts.T, strict=True)
         ), history

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.engine.arrangement import shares_verdicts
 from jaxgd.engine.grid import Ends
 from jaxgd.engine.pool import Work
+from jaxgd.engine.sharing import share_verdicts
 from jaxgd.engine.stages import open_ledger, queue_for, run_stage
 from jaxgd.engine.task import Job, Phase
 
@@ -30,10 +32,10 @@ class Programs:
                 platform = self.device.platform
                 stage = jax.jit(
                     functools.partial(run_stage, self.job, phase, platform),
-                    in_shardings=jax.sharding.SingleDeviceSharding(self.device),
                     compiler_options=_CPU_OPTIONS if platform == "cpu" else None,
                 )
-                self._compiled[phase] = stage.lower(work, history).compile()
+                with jax.default_device(self.device):
+                    self._compiled[phase] = stage.lower(work, history).compile()
             return self._compiled[phase]
 
     def settle(
@@ -44,12 +46,21 @@ class Programs:
         `then` names a later stage to compile first, while another thread compiles this one's.
         """
         ledger, history = open_ledger(self.job, starts, np.arange(len(starts)) < count, np)
+        leaders = 1
+        shares = shares_verdicts(self.job, starts.shape[1], self.device.platform) and count > 1
         while (phase := Phase((phases := np.asarray(ledger.phase)).min())) != Phase.DONE:
             work = Work(tables, places, ledger, *queue_for(phase, phases, np))
             if then is not None:
                 self.compiled(then, work, history)
+            if leads := shares and phase >= Phase.SCREEN:
+                work, leaders = (
+                    work._replace(length=np.int32(min(leaders, work.length))),
+                    2 * leaders,
+                )
             changes, history = self.compiled(phase, work, history)(work, history)
             ledger = ledger._replace(**changes)
+            if leads:
+                ledger = share_verdicts(work.ledger, ledger, work.queue[: work.length])
         return Ends.of(ledger, history, np)
 
 

@@ -3,12 +3,11 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd.engine import descent
-from jaxgd.engine.arrangement import arrange
+from jaxgd.engine.arrangement import arrange, shares_verdicts
 from jaxgd.engine.pool import Pool, Work
 from jaxgd.engine.probe import probe
 from jaxgd.engine.screen import screen
@@ -93,7 +92,7 @@ def run_stage(
     def method_of(task: Task) -> Any:
         return task.rescue if phase == Phase.RESCUE else task.method
 
-    changes, history = pool.descend(method_of, ticks, history)
+    changes, history = pool.descend(method_of, ticks, history, shares_verdicts(job, size, platform))
     return changes | {"phase": jnp.where(ledger.phase == phase, verdict, ledger.phase)}, history
 
 

@@ -1,6 +1,6 @@
 """Whether to accept a step, and whether a run has gone as far as its dtype allows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,10 +18,10 @@ class Watch(NamedTuple):
     """What the tests remember. A rule that is not safeguarded needs `idle` alone."""
 
     idle: Array  # ticks without progress
-    rejections: Array | None = None  # in a row
-    lowest: Array | None = None
-    last_predicted: Array | None = None
-    least_predicted: Array | None = None
+    rejections: Any = None  # in a row
+    lowest: Any = None
+    last_predicted: Any = None
+    least_predicted: Any = None
 
 
 class Judgement(NamedTuple):
@@ -86,7 +86,7 @@ def judge_descent(
     noise = 8 * (noise + eps**2 * stiffness)
 
     fall = point.value - trial.value
-    lowest = jnp.minimum(watch.lowest, point.value)  # type: ignore[arg-type]
+    lowest = jnp.minimum(watch.lowest, point.value)
     blind = ((predicted <= noise) & (trial.value <= lowest + noise) & (fall <= noise)) | (fall == 0)
     # Terms that cancel make a value noisier than its size suggests, by up to eps * stiffness.
     short = (predicted <= eps * stiffness) & (jnp.abs(fall) <= 4 * eps * stiffness + noise)
@@ -98,18 +98,18 @@ def judge_descent(
     precision = 16 * eps if eps > 1e-10 else eps**0.75
     relative = jnp.max(jnp.abs(step) / (reach + problem.floor))
     tiny = (predicted <= eps * stiffness) | (blind & (relative <= eps**0.5))
-    sharper = accepted & (predicted < watch.least_predicted / 2)  # type: ignore[operator]
+    sharper = accepted & (predicted < watch.least_predicted / 2)
     progress = sharper | (accepted & (trial.value < lowest - noise) & (relative > precision))
     idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short))))
-    rejections = jnp.where(accepted, 0, watch.rejections + 1)  # type: ignore[operator]
+    rejections = jnp.where(accepted, 0, watch.rejections + 1)
     restart = accepted & ~tiny
-    least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))  # type: ignore[arg-type]
+    least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))
     watch_after = Watch(
         idle, rejections, lowest, jnp.where(accepted, predicted, watch.last_predicted), least
-    )  # type: ignore[arg-type]
+    )
 
     # The next step should be shorter than this one, by as much as this was than the last.
-    contraction = jnp.minimum(predicted / watch.last_predicted, 1)  # type: ignore[operator]
+    contraction = jnp.minimum(predicted / watch.last_predicted, 1)
     near = relative * jnp.sqrt(contraction) <= precision
     near &= predicted * contraction <= precision**2 * (stiffness + jnp.abs(point.value))
     accurate = accepted & full & tiny & near

@@ -8,7 +8,7 @@ import concurrent.futures
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, Protocol
 
 import jax
@@ -106,7 +106,7 @@ class _Blocks:
         shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
         self.ends = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
 
-    def run(self, gaps: list[range]) -> Iterator[range]:
+    def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""
         pending = collections.deque(gaps)
         if self.grid.size == 1 and gaps and self.pace(0) < _QUICK_SECONDS:

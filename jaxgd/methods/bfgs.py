@@ -42,10 +42,16 @@ class BFGS(Method):
 
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
         search, inverse = state
-        compliance = diagonal(inverse)
-        held, move = box.hold(problem, point, jnp.where(search.learnt, compliance, 0))
-        direction = jnp.where(held, move, -matmul(inverse, jnp.where(held, 0, point.grad)))
-        return line_search.propose(problem, point, direction, compliance, search), state
+        held = problem.pressed(point.x, point.grad)
+        if problem.bounds is not None:
+            inverse = _detach(inverse, held)
+        direction = jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
+        if problem.bounds is not None:
+            held |= box.leaves_box(problem, point.x, direction)
+            inverse = _detach(inverse, held)
+            direction = jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
+        proposal = line_search.propose(problem, point, direction, diagonal(inverse), search)
+        return proposal, (search, inverse)
 
     def update(
         self, problem: Problem, point: Point, trial: Point, outcome: Outcome, state: Any
@@ -61,3 +67,19 @@ class BFGS(Method):
         return search, scale * inverse + (
             pair.step[:, None] * w[None] + w[:, None] * pair.step[None]
         )
+
+
+def _detach(inverse: Array, held: Array) -> Array:
+    """Cut one held variable loose, so that the rest is the inverse of the others' Hessian.
+
+    That is a Schur complement. Merely leaving out its row would overstate every step.
+    """
+    scales = jnp.sqrt(diagonal(inverse))
+    eye = identity(len(held), inverse.dtype)
+    coupling = jnp.max(jnp.abs(inverse) * (1 - eye) * jnp.where(held, 0, 1 / scales)[None], axis=1)
+    coupling = jnp.where(held, coupling / scales, 0)
+    chosen = (jnp.arange(len(held)) == jnp.argmax(coupling)) & (coupling > 0)
+    column = matmul(inverse, jnp.where(chosen, 1 / scales, 0))
+    # A trace is left, since the complement of a strong coupling is mostly rounding.
+    shrunk = inverse - (1 - 64 * jnp.finfo(inverse.dtype).eps) * column[:, None] * column[None]
+    return jnp.where(chosen[:, None] | chosen[None], inverse * eye, shrunk)

@@ -30,6 +30,13 @@ def leaves_box(problem: Problem, x: Array, step: Array) -> Array:
     return problem.pressed(x, -step)
 
 
+def share_inside(problem: Problem, x: Array, step: Array) -> Array:
+    """The share of a step that takes it just to the first bound that `x` does not lie on."""
+    clipped = problem.clip(x + step)
+    crosses = (clipped != x + step) & (clipped != x)
+    return jnp.min(jnp.where(crosses, (clipped - x) / step * (1 + 4 * problem.eps), 1))
+
+
 def stay_inside(
     problem: Problem, x: Array, step: Array, gain: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
@@ -38,8 +45,6 @@ def stay_inside(
     clipped_gain = gain(clipped - x)
     if problem.bounds is None:
         return clipped, clipped_gain
-    crosses = (clipped != x + step) & (clipped != x)
-    share = jnp.min(jnp.where(crosses, (clipped - x) / step, 1))
-    cut = problem.clip(x + share * (1 + 4 * problem.eps) * step)
+    cut = problem.clip(x + share_inside(problem, x, step) * step)
     cut_gain = gain(cut - x)
     return jnp.where(cut_gain > clipped_gain, cut, clipped), jnp.maximum(cut_gain, clipped_gain)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.linalg.dense import dot
+from jaxgd.methods import box
 from jaxgd.methods.protocol import Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem
 
@@ -46,7 +47,10 @@ def propose(
     """A step along `direction`. `compliance` estimates the reciprocal of each curvature."""
     allowed = search.stride / jnp.max(jnp.abs(direction) / lengths(problem))
     share = search.share * jnp.where(search.learnt, jnp.minimum(allowed, 1), allowed)
-    x = problem.clip(point.x + jnp.where(direction == 0, 0, share * direction))
+    step = jnp.where(direction == 0, 0, share * direction)
+    if problem.bounds is not None:  # once a clipped step has failed, stop at the first bound
+        step *= jnp.where(search.share < 1, box.share_inside(problem, point.x, step), 1)
+    x = problem.clip(point.x + step)
     curved = jnp.where(search.learnt, 1 - jnp.minimum(share, 1) / 2, 1)
     stiffness = jnp.where(search.learnt, dot(point.x / compliance, point.x), 0)
     return Proposal(

@@ -101,7 +101,7 @@ class DenseTrustRegion(Method):
 def _solve(
     problem: Problem, x: Array, hessian: Array, grad: Array, held: Array, last: Array
 ) -> tuple[Array, Array]:
-    """The step `-(H + damping)⁻¹ grad`, with about the least damping that keeps it in the unit ball.
+    """The step `-(H + damping)⁻¹ grad`, with about the least damping that fits the unit ball.
 
     The damping only rises: by Newton's method on the secular equation once the matrix is
     positive definite, and geometrically until then.

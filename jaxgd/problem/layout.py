@@ -17,7 +17,7 @@ from jaxgd.problem.each import (
     spread,
     values_of,
 )
-from jaxgd.trees import PyTree, Skeleton, is_array, namespace, partition
+from jaxgd.trees import PyTree, Skeleton, is_array, is_narrowed, namespace, partition
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +78,8 @@ class Layout:
 
 def read_starts(tree: PyTree, many: bool) -> tuple[Layout, Varying, list[Any]]:
     """The layout of one start, all starts as flat vectors, and the arrays that pass through."""
+    # Lists have no dtype of their own to lose.
+    given = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)]
     tree = lists_as_arrays(spread(tree))
     paths, leaves = zip(*jax.tree.leaves_with_path(tree) or [((), None)], strict=True)
     has_floats = any(_is_float_array(values_of(leaf)) for leaf in leaves)
@@ -103,7 +105,7 @@ def read_starts(tree: PyTree, many: bool) -> tuple[Layout, Varying, list[Any]]:
         is_variable,
         shapes=tuple(np.shape(variable)[len(axes) :] for variable in variables),
         dtypes=tuple(map(_float_dtype, variables)),
-        narrowed=any(_is_float_array(v) and v.dtype != _float_dtype(v) for v in variables),
+        narrowed=any(is_narrowed(leaf) for leaf in given),
     )
     if layout.size == 0:
         raise ValueError("The start has nothing to optimise: its arrays are empty.")

@@ -35,7 +35,7 @@ class Code:
             jaxpr.debug_info.with_unknown_names(),
         )
         self.outputs = outputs
-        self.structure = jax.tree.structure(outputs)
+        self.structure: Any = jax.tree.structure(outputs)
         self._key = (_describe(self.jaxpr, with_rules=True), self.structure)
         self._hash = hash(self._key)
 
@@ -110,7 +110,7 @@ def _describe(jaxpr: Jaxpr, with_rules: bool) -> Any:
 
 def _describe_value(value: Any, with_rules: bool) -> Any:
     if isinstance(value, ClosedJaxpr | Jaxpr):
-        jaxpr = getattr(value, "jaxpr", value)
+        jaxpr: Any = getattr(value, "jaxpr", value)
         known = _descriptions.setdefault(value, {})
         if with_rules not in known:
             constants = tuple(map(_digest, getattr(value, "consts", ())))
@@ -136,7 +136,7 @@ class _Rule:
 
 def _rule_of(equation: JaxprEqn) -> _Rule | None:
     """A custom derivative rule is a Python closure, so it is known by the code that it makes."""
-    inputs = [var.aval for var in equation.invars]
+    inputs: list[Any] = [var.aval for var in equation.invars]
     first = equation.params.get("num_consts", 0)
     moving = [n for n in range(first, len(inputs)) if jnp.issubdtype(inputs[n].dtype, jnp.inexact)]
 

@@ -30,6 +30,10 @@ class Traits:
     forward: bool  # whether forward-mode and second derivatives exist
     reverse: bool
 
+    @property
+    def multiplies(self) -> bool:
+        return 2 * self.matrix_operations > self.operations
+
 
 @functools.lru_cache(maxsize=256)
 def traits_of(code: Code, constants: int) -> Traits:

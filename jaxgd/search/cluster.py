@@ -16,7 +16,7 @@ def cluster(
 ) -> tuple[np.ndarray, int]:
     """A group number for each row that `members` marks, -1 for the others, and the count."""
     rows = np.flatnonzero(members).astype(np.int32)
-    hops = []
+    hops: list[tuple[np.ndarray, np.ndarray]] = []
     while len(rows) > _WORTH_HASHING:
         followed = _absorb(points, accuracy, rows, seed=len(hops))
         remaining = rows[followed == rows]

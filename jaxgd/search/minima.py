@@ -70,7 +70,8 @@ class Minima:
         size = self._points.layout.size
         if size > MOST_MATRIX_ROWS:
             raise ValueError(
-                f"eigenvalues needs the Hessian, and {size:,} variables are past the limit of {MOST_MATRIX_ROWS:,}."
+                f"eigenvalues needs the Hessian, and {size:,} variables are past the limit of "
+                f"{MOST_MATRIX_ROWS:,}."
             )
         flat = self._points.flat()
         return _eigenvalues(self._source, flat) if len(self) else jnp.asarray(flat)

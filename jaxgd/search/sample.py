@@ -102,7 +102,7 @@ def _like_bounds(bounds: Any) -> PyTree:
     sides = [lists_as_arrays(side) for side in sides_of(spread(bounds), x_is_tuple=False)]
     if any(side is None for side in sides):
         raise ValueError("sample needs finite bounds on both sides.")
-    fuller = max(sides, key=lambda side: jax.tree.structure(side).num_nodes)
+    fuller = sides[1] if jax.tree_util.all_leaves(sides[:1]) else sides[0]
 
     def zeros(*leaves: Any) -> np.ndarray:
         seen = [one_of(leaf) for leaf in leaves]

@@ -1,0 +1,177 @@
+"""What jaxgd costs beyond the arithmetic: latency, compilation, options, and very large sweeps."""
+
+import functools
+import resource
+import sys
+import tempfile
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from harness import Report, measure, optimistix_solver
+from jax import lax
+from objectives import CASES, himmelblau, rosenbrock
+
+import jaxgd
+
+KEY = jax.random.key(0)
+
+
+def draw(count):
+    return jaxgd.sample(KEY, count, bounds=(-5, 5), like=jnp.zeros(2))
+
+
+def warm_ms(call, *inputs, repeats=5):
+    return 1e3 * measure(functools.partial(call, *inputs), repeats).warm
+
+
+def row(what, own, against, other, target):
+    return {
+        "what": what,
+        "ms": own,
+        "against": against,
+        "its ms": other,
+        "times": own / other,
+        "target": target,
+    }
+
+
+def huge(_):
+    """Himmelblau's function, with minima(). Target: under 2.5 GiB, and 13 times the time."""
+    for count in (10**6, 10**7):
+        starts = draw(count)
+        timing = measure(
+            lambda starts=starts: len(jaxgd.multistart(himmelblau, starts).minima()), 1
+        )
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+            2**30 if sys.platform == "darwin" else 2**20
+        )
+        yield {
+            "starts": f"{count:,}",
+            "seconds": timing.warm,
+            "minima": timing.output,
+            "peak GiB": peak,
+        }
+
+
+def calls(_):
+    """each against its yardstick; `times` is the first over the second."""
+    for size in (2, 10):
+        start = jnp.full(size, -1.0)
+        own, peer = (
+            jax.jit(lambda x: jaxgd.minimize(rosenbrock, x).x),
+            jax.jit(optimistix_solver(rosenbrock)),
+        )
+        times = [warm_ms(solve, start, repeats=200) for solve in (own, peer)]
+        yield row(f"one start under jit, {size} variables", times[0], "optimistix", times[1], "1")
+    start = jnp.ones(2)
+    tracing = warm_ms(
+        lambda: jax.make_jaxpr(jax.value_and_grad(lambda x: himmelblau(x)))(start), repeats=100
+    )
+    eager = warm_ms(lambda: jaxgd.minimize(lambda x: himmelblau(x), start), repeats=100)
+    yield row("a warm eager call", eager, "tracing value and gradient", tracing, "2")
+    for size in (3, 12, 50):
+        starts = jnp.asarray(np.random.default_rng(0).uniform(-2, 2, (1024, size)))
+        solvers = (
+            functools.partial(jaxgd.multistart, rosenbrock),
+            jax.jit(jax.vmap(optimistix_solver(rosenbrock))),
+        )
+        own, peer = (measure(functools.partial(solve, starts), 1) for solve in solvers)
+        yield row(
+            f"first call, {size} variables",
+            1e3 * (own.compile + own.warm),
+            "optimistix vmap",
+            1e3 * (peer.compile + peer.warm),
+            "2",
+        )
+
+    starts = draw(10**6)
+    solve = measure(lambda: jaxgd.multistart(himmelblau, starts))
+    yield row("sample, a million", warm_ms(draw, 10**6), "the solve", 1e3 * solve.warm, "1")
+    yield row(
+        "minima(), a million", warm_ms(solve.output.minima), "the solve", 1e3 * solve.warm, "1"
+    )
+
+    def total(shifts):
+        return jnp.sum(
+            jaxgd.minimize(
+                lambda x, s: rosenbrock(x - s), jnp.zeros(5), args=(jaxgd.Each(shifts),)
+            ).x
+        )
+
+    shifts = jnp.linspace(0, 1, 4096)
+    forward, both = (
+        warm_ms(jax.jit(total), shifts),
+        warm_ms(jax.jit(jax.value_and_grad(total)), shifts),
+    )
+    yield row("4,096 solutions with their gradient", both, "without it", forward, "2")
+
+
+def options(_):
+    """each option against the plain call, on Rosenbrock's function of 10, from 8,192 starts."""
+    starts = CASES[3].starts()
+    variants = {
+        "bounds": {"bounds": (-10, 10)},
+        "Each": {
+            "f": lambda x, c: rosenbrock(x) + c,
+            "args": (jaxgd.Each(np.zeros(8)),),
+            "starts": starts[:1024],
+        },
+        "history, 201 rows": {"history": True, "stop": jaxgd.Stop(max_steps=200)},
+        "a pytree": {
+            "f": lambda p: rosenbrock(jnp.concatenate(p)),
+            "starts": (starts[:, :4], starts[:, 4:]),
+        },
+        "float32": {"starts": starts.astype(np.float32)},
+        "maximize": {"f": lambda x: -rosenbrock(x), "maximize": True},
+    }
+    plain = {"f": rosenbrock, "starts": starts}
+    base = warm_ms(functools.partial(jaxgd.multistart, **plain))
+    for name, change in variants.items():
+        own = warm_ms(functools.partial(jaxgd.multistart, **plain | change))
+        yield {"option": name, "ms": own, "times the plain call": own / base}
+
+
+def limit(_):
+    """nanoseconds for each evaluation in the pool, against a bare vectorised value and gradient."""
+    for case in (CASES[0], CASES[3]):
+        starts = case.starts()
+        pool = measure(functools.partial(jaxgd.multistart, case.f, starts))
+
+        def step(_, x, f=case.f):
+            value, grad = jax.vmap(jax.value_and_grad(f), -1, -1)(x)
+            return x - 1e-9 * grad + 1e-30 * value[None]
+
+        bare = (
+            warm_ms(jax.jit(lambda x, step=step: lax.fori_loop(0, 1000, step, x)), starts[:1024].T)
+            * 1e3
+            / 1024
+        )
+        own = 1e9 * pool.warm / int(pool.output.evaluations.sum())
+        yield {
+            "objective": case.name,
+            "method": pool.output.method,
+            "pool": own,
+            "bare": bare,
+            "times": own / bare,
+        }
+
+
+def saving(_):
+    """progress and a checkpoint on a long sweep. Target: under 5% more."""
+    starts = CASES[3].starts(2_000_000)
+    jaxgd.multistart(rosenbrock, starts[:65536])
+    with tempfile.TemporaryDirectory() as folder:
+        for name, extra in {
+            "plain": {},
+            "with both": {"progress": True, "checkpoint": folder},
+        }.items():
+            began = time.perf_counter()
+            jaxgd.multistart(rosenbrock, starts, **extra)
+            yield {"sweep": name, "seconds": time.perf_counter() - began}
+
+
+if __name__ == "__main__":
+    sections = (huge, calls, options, limit, saving)  # `huge` first: it reads the peak memory
+    Report(__doc__, {section.__name__: section for section in sections}).run()

@@ -1,0 +1,152 @@
+"""Losses over data and costly objectives, beside the best of optax, optimistix and SciPy."""
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+import scipy.optimize
+from harness import Report, arranged, optax_solver, optimistix_solver, race, share_solved
+
+import jaxgd
+
+RNG = np.random.default_rng(0)
+
+
+def logistic(rows, size):
+    inputs = RNG.normal(size=(rows, size))
+    labels = (inputs @ RNG.normal(size=size) / size**0.5 + RNG.logistic(size=rows) > 0) * 1.0
+
+    def loss(w):
+        z = inputs @ w
+        return jnp.mean(jnp.logaddexp(0, z) - labels * z) + 1e-3 * w @ w
+
+    return loss, size
+
+
+def softmax(rows, features, classes):
+    inputs = RNG.normal(size=(rows, features))
+    labels = np.eye(classes)[RNG.integers(classes, size=rows)]
+
+    def loss(w):
+        scores = jax.nn.log_softmax(inputs @ w.reshape(features, classes))
+        return -jnp.sum(labels * scores) / rows + 1e-2 * w @ w
+
+    return loss, features * classes
+
+
+def network(rows, features, hidden):
+    inputs = RNG.normal(size=(rows, features))
+    targets = np.sin(inputs[:, 0] * inputs[:, 1]) + inputs[:, 2] ** 2
+
+    def loss(w):
+        first, bias, second = jnp.split(w, [features * hidden, (features + 1) * hidden])
+        outputs = jnp.tanh(inputs @ first.reshape(features, hidden) + bias) @ second
+        return jnp.mean((outputs - targets) ** 2) + 1e-2 * w @ w
+
+    return loss, (features + 2) * hidden
+
+
+def gaussian_process(rows):
+    t = np.sort(RNG.uniform(0, 10, rows))
+    y, gaps = np.sin(t) + RNG.normal(0, 0.2, rows), (t[:, None] - t) ** 2
+
+    def loss(p):
+        factor = jnp.linalg.cholesky(
+            jnp.exp(p[0] - gaps * jnp.exp(-p[1])) + jnp.exp(p[2]) * jnp.eye(rows)
+        )
+        white = jax.scipy.linalg.solve_triangular(factor, y, lower=True)
+        return white @ white / 2 + jnp.sum(jnp.log(jnp.diag(factor)))
+
+    return loss, 3
+
+
+def predator_prey():
+    def solution(p):
+        rates = jnp.exp(p)
+        term = diffrax.ODETerm(
+            lambda t, y, _: y * jnp.array([rates[0] - rates[1] * y[1], rates[2] * y[0] - rates[3]])
+        )
+        options = {
+            "saveat": diffrax.SaveAt(ts=jnp.linspace(0, 5, 20)),
+            "max_steps": 512,
+            "throw": False,
+        }
+        control = diffrax.PIDController(1e-7, 1e-9)
+        return diffrax.diffeqsolve(
+            term,
+            diffrax.Tsit5(),
+            0,
+            5,
+            0.1,
+            jnp.array([2.0, 1.0]),
+            stepsize_controller=control,
+            **options,
+        ).ys
+
+    data = solution(jnp.array([0.2, -0.1, -0.3, 0.1])) + RNG.normal(0, 0.05, (20, 2))
+    return lambda p: jnp.sum((solution(p) - data) ** 2), 4
+
+
+def scipy_loop(f, **options):
+    both = jax.jit(jax.value_and_grad(f))
+
+    def solve(start):
+        return scipy.optimize.minimize(both, start, jac=True, method="L-BFGS-B", options=options).x
+
+    return lambda starts: np.stack([solve(start) for start in np.asarray(starts)])
+
+
+def data_losses(_):
+    """default options. Target: 3 times the best peer, and 1.5 on each."""
+    cases = {
+        "logistic, 1,000 × 50": (*logistic(1000, 50), 256),
+        "logistic, 2,000 × 400": (*logistic(2000, 400), 64),
+        "softmax, 500 × 5,000": (*softmax(500, 500, 10), 32),
+        "network, 200 × 60": (*network(200, 4, 10), 64),
+        "network, 300 × 640": (*network(300, 18, 32), 8),
+    }
+    for name, (f, size, count) in cases.items():
+        solvers = {"optax": optax_solver(f, budget=5000)}
+        peers = arranged(solvers) | {"SciPy": scipy_loop(f, gtol=5e-6, ftol=0)}
+        peers |= arranged(
+            {"optimistix": optimistix_solver(f, optx.BFGS if size <= 100 else optx.LBFGS, 5000)},
+            ["map"],
+        )
+        starts = jnp.asarray(RNG.normal(0, 0.3, (count, size)))
+        cells, _ = race(
+            lambda s, f=f: jaxgd.multistart(f, s).x,
+            peers,
+            starts,
+            lambda x, f=f: share_solved(f, x),
+        )
+        yield {"rows × variables": name, "starts": count, **cells}
+
+
+def costly(_):
+    """solved is within 1e-4 of the best value known. Target: 1.5 times the best peer."""
+    for name, (f, size) in {
+        "Gaussian process, 100 points": gaussian_process(100),
+        "adaptive ODE fit": predator_prey(),
+    }.items():
+        starts, values = (
+            jnp.asarray(RNG.uniform(-0.5, 0.5, (32, size))),
+            jax.jit(lambda x, f=f: jax.lax.map(f, x)),
+        )
+        peers = arranged({"optax": optax_solver(f), "optimistix": optimistix_solver(f)}, ["map"])
+        peers["SciPy"] = scipy_loop(f)
+        best = np.nanmin(values(peers["SciPy"](starts)))
+
+        def solved(x, values=values, best=best):
+            return float(np.mean(values(x) < best + 1e-4))
+
+        cells, timings = race(lambda s, f=f: jaxgd.multistart(f, s).x, peers, starts, solved)
+        yield {
+            "objective": name,
+            **cells,
+            "best, less SciPy's": float(np.nanmin(values(timings["jaxgd"].output)) - best),
+        }
+
+
+if __name__ == "__main__":
+    Report(__doc__, {section.__name__: section for section in (data_losses, costly)}).run()

@@ -14,7 +14,6 @@ class Hard(NamedTuple):
     start: Any
     answer: Any  # the minimiser, up to sign; None if no minimum may be claimed
     unit: float = 1.0  # errors are measured in this
-    float32: bool = True  # whether float32 can hold the problem
 
     def is_right(self, x, tolerance=1e-3):
         if self.answer is None:
@@ -56,7 +55,7 @@ CASES = [
     Hard("far start, Zakharov", zakharov, [600, 700, 200, 100, 90, 1e4], [0] * 6),
     Hard("exact after one step", lambda x: jnp.sum(x**2) - 2, [1.0, 1.0], [0, 0]),
     Hard("exact in 60 variables", lambda x: jnp.sum((x + 0.1) ** 2), [0.0] * 60, [-0.1] * 60),
-    Hard("rounding near the end", lambda x: jnp.sum(x**2 + jnp.exp(x)), [0.0], [-0.3517337]),
+    Hard("rounding near the end", lambda x: jnp.sum(x**2 + jnp.exp(x)), [0.0], [-0.3517337112492]),
     Hard("a step leaves the domain", lambda x: jnp.sum(x - jnp.log(x)), [30.0], [1]),
     Hard("a step nears the domain's edge", lambda x: jnp.sum(x - 10 * jnp.log(x)), [1.6], [10]),
     Hard("start on a ridge", lambda x: x[0] ** 2 + (x[1] ** 2 - 1) ** 2, [1.0, 0.0], [0, 1]),

@@ -38,10 +38,10 @@ def _rule(job: Job, grid: Grid, primals: Any, tangents: Any) -> Any:
     x, value = with_derivatives(job, grid, *primals)  # through itself, for higher derivatives
     numbered = job.task(list(range(len(arrays))))
     moving = {
-        n: tangents[0][n]
+        n: jnp.asarray(tangents[0][n])
         for n in jax.tree.leaves((numbered.objective, numbered.bounds))
         if not isinstance(tangents[0][n], SymbolicZero)
-        and tangents[0][n].dtype != jax.dtypes.float0
+        and jax.typeof(tangents[0][n]).dtype != jax.dtypes.float0
     }
     if not moving:
         return (x, value), (jnp.zeros_like(x), jnp.zeros_like(value))

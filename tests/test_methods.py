@@ -36,7 +36,7 @@ def test_conformance(name):
     def residual(p):
         a, b = p["a"], p["b"]
         jax.debug.callback(lambda b: seen.append(np.max(b)), b)
-        return jnp.stack([a[0] - 1 + (a[0] - 1) ** 3 / 9, a[1] - a[0] - b, 2 * (b - 3)])
+        return jnp.stack([a[0] - 1 + (a[0] - 1) ** 3 / 9, a[1] - a[0] - b, 2 * (b - 2.1)])
 
     rng = np.random.default_rng(0)
     starts = {"a": rng.uniform(0, 2, (40, 2)), "b": rng.uniform(0, 3, 40)}

@@ -105,7 +105,8 @@ class Ends(NamedTuple):
             rows = xp.minimum(
                 xp.arange(history.shape[1], dtype=xp.int32)[None], xp.asarray(ledger.steps)[:, None]
             )
-            history = xp.take_along_axis(xp.asarray(history), rows[..., None], axis=1)
+            rows += xp.arange(len(rows), dtype=xp.int32)[:, None] * history.shape[1]
+            history = xp.asarray(history).reshape(-1, history.shape[2]).take(rows, axis=0)
         return Ends._make(
             [*(xp.asarray(getattr(ledger, name)) for name in Ends._fields[:-1]), history]
         )

@@ -11,13 +11,14 @@ from jaxgd.engine.site import CLOSE, Site
 from jaxgd.linalg.dense import dot
 
 _GROWTH = 3.7  # 4 would land on the periods of a cosine
+_FINE_GROWTH = 1.9
 _FARTHEST = 1024  # times the size of x
 _MOST_CORRECTIONS = 3
 
 
 class Finding(IntEnum):
     NONE = 0  # still climbing, or not probed
-    WALL = 1  # a bound blocks the way at once
+    WALL = 1  # a bound blocks the way close by
     LEVEL = 2
     VALLEY = 3  # level along a curve, which was followed until it bent out of reach
     RISES = 4
@@ -95,12 +96,14 @@ def climb(
         )
         depth = jnp.where(change < -noise, jnp.maximum(depth, -change), depth)
         onward = (finding == Finding.NONE) & ~retry
-        distance = jnp.where(onward, growth * distance, distance)
+        # Features are most likely at about the size of x, so the rungs are closest there.
+        near_size = (distance * growth > far / _FARTHEST / 16) & (distance < far / _FARTHEST * 4)
+        distance *= jnp.where(onward, jnp.where(near_size, _FINE_GROWTH, growth), 1).astype(x.dtype)
         point = jnp.where(retry, corrected, jnp.where(onward, straight(distance), point))
         return Probe(finding, distance, point, depth, sloped), jnp.where(retry, corrections + 1, 0)
 
     nearest = jnp.maximum(nearest, jnp.finfo(x.dtype).tiny)
-    blocked = jnp.all(straight(far) == x)
+    blocked = jnp.all(jnp.abs(straight(far) - x) <= CLOSE * site.spans)
     finding = jnp.where(blocked, jnp.int32(Finding.WALL), jnp.int32(Finding.NONE))
     first = Probe(finding, nearest, straight(nearest), jnp.zeros((), x.dtype), blocked)
     unfinished = lambda carry: wanted & (carry[0].finding == Finding.NONE)  # noqa: E731

@@ -20,7 +20,7 @@ _MIXTURES = 2
 
 
 def probe(task: Task, record: Record) -> dict[str, Array]:
-    site = _with_measured_noise(survey(task, record))
+    site, resolves = _with_measured_noise(survey(task, record))
     record, spectrum = site.record, spectrum_of(site)
     count = len(spectrum.curvatures)
     widths = lax.map(lambda pair: _confirmed_width(site, spectrum, *pair), spectrum[:2])
@@ -59,7 +59,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     status = failure(
         record._replace(status=jnp.where(saddle, jnp.int32(Status.SADDLE), record.status))
     )
-    settled = ~broken & stationary & ~lower
+    settled = ~broken & stationary & ~lower & resolves
     status = jnp.where(settled & close, jnp.int32(Status.CONVERGED), status)
     status = jnp.where(settled & flat, jnp.int32(Status.FLAT), status)
 
@@ -88,16 +88,24 @@ def _threshold(site: Site, spectrum: Spectrum) -> Array:
     return 16 * site.noise + 4 * spectrum.gain
 
 
-def _with_measured_noise(site: Site) -> Site:
-    """Terms that cancel make f noisier than any formula knows, so jitter x and look."""
+def _with_measured_noise(site: Site) -> tuple[Site, Array]:
+    """Terms that cancel make f noisier than any formula knows, so jitter x and look.
+
+    Also returns whether the dtype resolves this well at all. In one as narrow as the rounding of
+    x, such as a mixture's collapsed component, jitter changes f nearly as much as a long move.
+    """
     problem, x = site.problem, site.record.x
-    jitters = scatter((_JITTERS, problem.size), x.dtype, seed=2)
-    sizes = 4 * jnp.where(site.free, site.resolved, 0)
-    values = lax.map(lambda jitter: problem.value(problem.confine(x + sizes * jitter, x)), jitters)
-    changes = jnp.abs(values - site.record.value)
-    return site._replace(
-        noise=jnp.max(jnp.where(jnp.isfinite(changes), changes, 0), initial=0) + site.noise
+    sizes = jnp.where(site.free[None], jnp.stack([4 * site.resolved, site.spans / 4]), 0)
+    moves = sizes[:, None] * scatter((_JITTERS, problem.size), x.dtype, seed=2)[None]
+    values = lax.map(
+        lambda move: problem.value(problem.confine(x + move, x)), moves.reshape(-1, problem.size)
     )
+    changes = jnp.abs(values - site.record.value).reshape(2, -1)
+    noise, far = jnp.max(jnp.where(jnp.isfinite(changes), changes, 0), axis=1)
+    unresolved = (noise > 1e3 * problem.eps * jnp.abs(site.record.value)) & (
+        noise > 8 * problem.eps**0.5 * far
+    )
+    return site._replace(noise=site.noise + noise), ~unresolved
 
 
 def _confirmed_width(site: Site, spectrum: Spectrum, curvature: Array, direction: Array) -> Array:

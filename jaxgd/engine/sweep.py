@@ -24,6 +24,7 @@ from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
 
 _BLOCK_SECONDS = 0.25  # short enough for Ctrl-C and a lively progress bar
+_ALIGNMENT = 64
 _QUICK_SECONDS = 0.01  # a lone block this quick is not worth a thread
 
 
@@ -72,6 +73,14 @@ def _gaps(finished: np.ndarray, share: range) -> list[range]:
     return [range(begin, end) for begin, end in edges.reshape(-1, 2).tolist()]
 
 
+def _aligned_empty(like: jax.ShapeDtypeStruct) -> np.ndarray:
+    """On a CPU, JAX takes over an aligned array without copying it."""
+    length = like.size * like.dtype.itemsize
+    raw = np.empty(length + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
+    return raw[skip : skip + length].view(like.dtype).reshape(like.shape)
+
+
 class _Blocks:
     def __init__(
         self, job: Job, grid: Grid, starts: Varying, arrays: list[Any], workers: list[Any]
@@ -104,7 +113,7 @@ class _Blocks:
         signature = (types, self.capacity, size, self.dtype, self.x64)
         self.programs = {device: programs_for(job, device, signature) for device in self.placed}
         shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
-        self.ends = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), shapes)
+        self.ends = jax.tree.map(_aligned_empty, shapes)
 
     def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""

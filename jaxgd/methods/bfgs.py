@@ -3,7 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgd.linalg.dense import diagonal, dot, identity, matmul
 from jaxgd.methods import box, line_search
@@ -43,13 +43,24 @@ class BFGS(Method):
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
         search, inverse = state
         held = problem.pressed(point.x, point.grad)
-        if problem.bounds is not None:
+
+        def downhill(inverse: Array, held: Array) -> Array:
+            return jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
+
+        def detach_another(carry: Any) -> Any:
+            count, inverse, held, _ = carry
             inverse = _detach(inverse, held)
-        direction = jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
-        if problem.bounds is not None:
+            direction = downhill(inverse, held)
             held |= box.leaves_box(problem, point.x, direction)
-            inverse = _detach(inverse, held)
-            direction = jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
+            return count + 1, inverse, held, jnp.where(held, 0, direction)
+
+        direction = downhill(inverse, held)
+        if problem.bounds is not None:  # two variables at most for each tick
+            on_bound = jnp.any(held | box.leaves_box(problem, point.x, direction))
+            first = (jnp.int32(0), inverse, held, direction)
+            _, inverse, _, direction = lax.while_loop(
+                lambda c: on_bound & (c[0] < 2), detach_another, first
+            )
         proposal = line_search.propose(problem, point, direction, diagonal(inverse), search)
         return proposal, (search, inverse)
 

@@ -119,9 +119,8 @@ def distinct_minima(
     on_bound = np.zeros(found, bool)
     if bounds is not None:
         lower, upper = map(np.asarray, bounds)
-        on_bound = (((flat[chosen] <= lower) | (flat[chosen] >= upper)) & (lower < upper)).any(
-            axis=1
-        )
+        room = np.minimum(flat[chosen] - lower, upper - flat[chosen])
+        on_bound = ((room <= np.asarray(precision.x)[chosen]) & (lower < upper)).any(axis=1)
     x, value, degenerate = take((points, value, precision.degenerate), chosen)
     count, on_bound, labels = jax.device_put((count, on_bound, labels))
     unseen = int(np.sum(np.asarray(count) == 1)) / max(len(values), 1)

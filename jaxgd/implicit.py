@@ -15,6 +15,7 @@ from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, factorize, identity, 
 from jaxgd.linalg.krylov import conjugate_gradients
 from jaxgd.linalg.scaling import equilibrate, scatter
 from jaxgd.problem.problem import Problem, traits
+from jaxgd.trees import usual_promotion
 
 _MOST_PRODUCTS = 20_000
 
@@ -52,6 +53,7 @@ with_derivatives.defjvp(_rule, symbolic_zeros=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@usual_promotion()
 def _tangents(
     job: Job,
     grid: Grid,

@@ -18,9 +18,10 @@ from jaxgd.problem.source import Source
 from jaxgd.result import History, Result, Runs, Setting
 from jaxgd.search.minima import Precision
 from jaxgd.status import Status
-from jaxgd.trees import PyTree, is_key, is_narrowed, is_traced
+from jaxgd.trees import PyTree, is_key, is_narrowed, is_traced, usual_promotion
 
 
+@usual_promotion()
 def build_result(
     task: Task,
     job: Job,

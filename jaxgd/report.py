@@ -81,7 +81,7 @@ def of_minima(minima: Any) -> str:
         )
     elif minima.unseen >= _FEW_SEEN:
         lines.append(
-            f"More starts are likely to find more: each has a chance of {minima.unseen:.2g}."
+            f"More starts are likely to find more: the chance is {minima.unseen:.2g} for each."
         )
     else:
         lines.append("More starts from the same region are unlikely to find more.")

@@ -1,6 +1,7 @@
 """Small helpers for arrays and pytrees that every layer needs."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -111,3 +112,10 @@ def only_if(needed: jax.Array, compute: Callable[[], PyTree], default: PyTree) -
 def is_narrowed(leaf: Any) -> bool:
     """Whether this is a float64 array that JAX will turn into float32."""
     return is_array(leaf) and leaf.dtype == np.float64 != jax.dtypes.canonicalize_dtype(np.float64)
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """For jaxgd's own arithmetic. The user's code was traced before, under the user's rules."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield

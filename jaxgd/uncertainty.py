@@ -18,7 +18,7 @@ from jaxgd.problem.objective import read_objective
 from jaxgd.problem.problem import Problem, traits
 from jaxgd.problem.source import Source
 from jaxgd.result import Result, Runs
-from jaxgd.trees import PyTree
+from jaxgd.trees import PyTree, usual_promotion
 
 
 def covariance(
@@ -91,6 +91,7 @@ def standard_errors(f: Callable[..., Any], result: Result, **options: Any) -> Py
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@usual_promotion()
 def _covariances(
     grid: Grid, absolute_sigma: bool, source: Source, x: Array, converged: Array
 ) -> Array:

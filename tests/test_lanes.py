@@ -56,3 +56,11 @@ def test_inversion(size):
     inverse, positive = invert(jnp.asarray(matrix))
     assert positive and not invert(matrix - 1.01 * np.linalg.eigvalsh(matrix)[0] * jnp.eye(size))[1]
     assert_allclose(inverse, np.linalg.inv(matrix), rtol=1e-8)
+
+
+def test_sines_are_right_to_rounding(dtype):
+    x = np.random.default_rng(0).normal(size=(9, 500)) * np.logspace(-30, 3, 9)[:, None]
+    x = np.append(x, np.pi / 2 * np.arange(500)[None], axis=0).astype(dtype)
+    found = jax.jit(lambda x: across_lanes(lambda _, x: (jnp.sin(x), jnp.cos(x)), None, x, True))(x)
+    exact, eps = (np.sin(x.astype(float)), np.cos(x.astype(float))), np.finfo(dtype).eps
+    assert_allclose(found, exact, rtol=4 * eps, atol=1e4 * eps**2)

@@ -130,9 +130,10 @@ def test_closures_are_never_stale_and_compile_once(no_compilation):
         )
 
 
-def test_a_large_closure_is_an_argument(no_compilation):
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_a_large_closure_is_an_argument(no_compilation, wrap):
     def mean_of(data):
-        return jaxgd.minimize(lambda x: jnp.sum((x - data[::100_000]) ** 2), 0.0).x
+        return jaxgd.minimize(wrap(lambda x: jnp.mean((x - data) ** 2)), 0.0).x
 
     assert_allclose(mean_of(np.full(25_000_000, 2.0)), 2)
     with no_compilation():
@@ -232,3 +233,16 @@ def test_parameters_that_cannot_be_told_apart_have_nan_errors(as_squares):
     f = fit if as_squares else lambda p: fit(p)
     r = jaxgd.minimize(f, [1, 2])
     assert r.converged and np.isnan(jaxgd.standard_errors(f, r)).all()
+
+
+def test_strict_promotion_rules():
+    def best(shift):
+        f = SumOfSquares(lambda x: jnp.sin(x - shift))
+        runs = jaxgd.multistart(
+            f, jnp.zeros((20, 3), jnp.float32), bounds=(-1, 1), history=True, stop=jaxgd.Stop(20)
+        )
+        return runs.best.x[0], jaxgd.standard_errors(f, runs.best, absolute_sigma=True)
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        slope, errors = jax.jit(jax.grad(best, has_aux=True))(jnp.float32(0.5))
+    assert_allclose([slope, *errors], 1, rtol=1e-5)

@@ -48,6 +48,15 @@ def test_every_status(f, start, options, status):
     assert Status(int(r.status)) == status and status.name in str(r)
 
 
+def test_no_rate_or_tolerance_claims_an_inflection(dtype):
+    """Large rates overshoot to the left of 0, and then creep up to it."""
+    method = GradientDescent(jaxgd.Each(np.geomspace(1e-3, 0.1, 200)))
+    for step in (1e-3, 1e-5, 1e-7):
+        r = jaxgd.minimize(lambda x: x**4 - 3 * x**3, 6, method=method, stop=Stop(step=step))
+        assert (np.abs(r.x) < 0.2).any() and not (r.status == Status.NON_FINITE).any()
+        assert_allclose(r.x[r.converged], 2.25, atol=0.01)
+
+
 def test_overflow_in_a_trial_step(dtype):
     rng = np.random.default_rng(0)
     inputs = np.c_[rng.normal(0, 300, (60, 2)), np.ones(60)]

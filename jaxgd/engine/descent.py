@@ -14,6 +14,7 @@ from jaxgd.status import Status
 from jaxgd.trees import select
 
 RUNNING = -1
+_FAR = 1e4
 
 
 class Run(NamedTuple):
@@ -84,7 +85,7 @@ def tick(task: Task, method: Method, run: Run) -> Run:
             _tolerance_met(task, problem, point, new, accepted) & (finite | ~run.fresh),
             Status.STOPPED,
         ),
-        (_overflowed(method, trial) & ~run.fresh, Status.DIVERGED),
+        (_overflowed(problem, method, trial) & ~run.fresh, Status.DIVERGED),
         (stuck & ~finite, Status.NON_FINITE),
         (settled, Status.STALLED),
         (steps >= _budget(task, method, problem.size), Status.MAX_STEPS),
@@ -149,9 +150,13 @@ def _is_at_rest(problem: Problem, method: Method, run: Run, point: Point) -> Arr
     return level if method.safeguarded or method.patience(problem.size) == 1 else level & run.fresh
 
 
-def _overflowed(method: Method, trial: Point) -> Array:
+def _overflowed(problem: Problem, method: Method, trial: Point) -> Array:
     bottomless = trial.value < -(float(jnp.finfo(trial.value.dtype).max) ** 0.9)
-    return bottomless if method.safeguarded else bottomless | (trial.value == jnp.inf)
+    if method.safeguarded:
+        return bottomless
+    # Far away, a NaN is two overflows that cancel, and not the edge of a domain.
+    far = jnp.max(jnp.abs(trial.x)) > _FAR * jnp.max(problem.length)
+    return bottomless | (trial.value == jnp.inf) | (jnp.isnan(trial.value) & far)
 
 
 def _tolerance_met(task: Task, problem: Problem, old: Point, new: Point, accepted: Array) -> Array:

@@ -20,7 +20,7 @@ from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point
 from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
 from jaxgd.problem.tracing import Traced, equations
-from jaxgd.trees import PyTree, as_numpy, is_dynamic
+from jaxgd.trees import PyTree, as_numpy, is_dynamic, usual_promotion
 
 _WITNESSES = 8
 _GRADIENT_ENTRIES = 64  # stored for each witness
@@ -110,6 +110,7 @@ class Identity:
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@usual_promotion()
 def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[str, Array]:
     """Rows of pairs: a number, and the size against which its rounding is judged."""
 

@@ -55,7 +55,7 @@ def climb(
     problem, x, eps = site.problem, site.record.x, site.problem.eps
     growth = _GROWTH if eps > 1e-10 else _GROWTH**2  # float64 has digits to spare
     far, slope = horizon(site, direction), dot(direction, site.grad)
-    close = distance_to_move(site, direction, CLOSE * site.spans)
+    size = distance_to_move(site, direction, site.spans)
 
     def straight(distance: Array) -> Array:
         return problem.confine(x + distance * direction / site.scales, x)
@@ -75,7 +75,7 @@ def climb(
         noise = threshold + 64 * problem.size * (eps * distance) ** 2
         sloped = change >= 2 * slope * distance
         # A dip that the slope explains may be the rest of this same minimum.
-        lower = (change < -noise) & ~(sloped & (distance < close))
+        lower = (change < -noise) & ~(sloped & (distance < CLOSE * size))
         rises = (change > noise) & (change < jnp.inf)
         retry = rises & improvable & (corrections < _MOST_CORRECTIONS)
         lost = ~(change < jnp.inf) | ~(distance < far)
@@ -97,12 +97,12 @@ def climb(
         depth = jnp.where(change < -noise, jnp.maximum(depth, -change), depth)
         onward = (finding == Finding.NONE) & ~retry
         # Features are most likely at about the size of x, so the rungs are closest there.
-        near_size = (distance * growth > far / _FARTHEST / 16) & (distance < far / _FARTHEST * 4)
+        near_size = (distance * growth > size / 16) & (distance < 4 * size)
         distance *= jnp.where(onward, jnp.where(near_size, _FINE_GROWTH, growth), 1).astype(x.dtype)
         point = jnp.where(retry, corrected, jnp.where(onward, straight(distance), point))
         return Probe(finding, distance, point, depth, sloped), jnp.where(retry, corrections + 1, 0)
 
-    nearest = jnp.maximum(nearest, jnp.finfo(x.dtype).tiny)
+    nearest = jnp.maximum(jnp.minimum(nearest, size / 16), jnp.finfo(x.dtype).tiny)
     blocked = jnp.all(jnp.abs(straight(far) - x) <= CLOSE * site.spans)
     finding = jnp.where(blocked, jnp.int32(Finding.WALL), jnp.int32(Finding.NONE))
     first = Probe(finding, nearest, straight(nearest), jnp.zeros((), x.dtype), blocked)

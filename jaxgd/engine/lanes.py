@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgd.engine import trig
-from jaxgd.problem.tracing import CUSTOM_RULES, apply, equations
+from jaxgd.problem.tracing import CUSTOM_RULES, apply, equations, interpret
 from jaxgd.problem.traits import FACTORISATIONS
 from jaxgd.trees import PyTree, only_if
 
@@ -64,19 +64,7 @@ class _Batcher:
         self.width, self.on_cpu = width, on_cpu
 
     def run(self, closed: ClosedJaxpr, inputs: Sequence[Value]) -> list[Value]:
-        jaxpr = closed.jaxpr
-        known = {
-            var: Value(c, False) for var, c in zip(jaxpr.constvars, closed.consts, strict=True)
-        }
-        known.update(zip(jaxpr.invars, inputs, strict=True))
-
-        def read(atom: Any) -> Value:
-            return Value(atom.val, False) if isinstance(atom, Literal) else known[atom]
-
-        for equation in _needed(closed):
-            outputs = self.equation(equation, [read(atom) for atom in equation.invars])
-            known.update(zip(equation.outvars, outputs, strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+        return interpret(closed, inputs, self.equation, lambda constant: Value(constant, False))
 
     def equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         name, params = equation.primitive.name, equation.params
@@ -338,16 +326,6 @@ def _dtype(var: Any) -> np.dtype:
 
 def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
     return sum(_shape(a) == _shape(b) for a, b in zip(outer, inner, strict=True))
-
-
-def _needed(closed: ClosedJaxpr) -> list[JaxprEqn]:
-    """The equations without the dead ones, which cost tracing time."""
-    wanted, needed = set(map(id, closed.jaxpr.outvars)), []
-    for equation in reversed(closed.jaxpr.eqns):
-        if equation.effects or any(id(var) in wanted for var in equation.outvars):
-            wanted.update(map(id, equation.invars))
-            needed.append(equation)
-    return needed[::-1]
 
 
 def _reached(closed: ClosedJaxpr, flags: list[bool]) -> list[bool]:

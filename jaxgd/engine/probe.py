@@ -36,12 +36,13 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     )
     continuum = jnp.all(level, axis=1) | jnp.any(findings == Finding.VALLEY, axis=1)
     continuum |= jnp.any(level, axis=1) & ~one_sided
+    sizes = jax.vmap(lambda direction: distance_to_move(site, direction, site.spans))(directions)
+    continuum |= jnp.all(rises, axis=1) & (jnp.max(distances, axis=1) > sizes / 2)  # a flat floor
     curved = jnp.any(widths > 0) | jnp.any(findings >= Finding.VALLEY) | ~jnp.all(site.free)
     flat = jnp.any(one_sided) | ~curved
     degenerate = jnp.any(continuum[:count])
     if spectrum.correction is None:  # without corrections, a curved valley seems to rise
         degenerate |= jnp.any(doubtful & (jnp.abs(spectrum.curvatures) < spectrum.weak))
-
     flat |= degenerate & site.has_run_off()
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
@@ -63,7 +64,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     status = jnp.where(settled & close, jnp.int32(Status.CONVERGED), status)
     status = jnp.where(settled & flat, jnp.int32(Status.FLAT), status)
 
-    risen = jnp.where(continuum | ~wanted, 0, jnp.max(jnp.where(rises, distances, 0), axis=1))
+    risen = jnp.where(degenerate | ~wanted, 0, jnp.max(jnp.where(rises, distances, 0), axis=1))
     spread = matmul(jnp.maximum(widths, risen[:count]), jnp.abs(spectrum.directions))
     spread += 4 * jnp.abs(spectrum.step) + jnp.where(site.free, jnp.sqrt(16 * site.noise), 0)
     x = jnp.where(escapes, lowest.x, record.x)
@@ -73,7 +74,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
         "steps": record.steps + escapes,
         "value": record.value,
         "grad_norm": record.grad_norm,
-        "accuracy": 4 * site.resolved + spread / site.scales,
+        "accuracy": site.accuracy(spread),
         "value_accuracy": 2 * (_threshold(site, spectrum) + lowest.depth),
         "degenerate": degenerate,
         "singular": jnp.any(doubtful),

@@ -56,7 +56,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     return {
         "value": record.value,
         "grad_norm": record.grad_norm,
-        "accuracy": 4 * site.resolved + kick / 4 * softness / site.scales,
+        "accuracy": site.accuracy(kick / 4 * softness),
         "value_accuracy": value_accuracy,
         "degenerate": converged & has_weak,
         "singular": has_weak,
@@ -96,7 +96,9 @@ def _is_quadratic(
     Also returns how far the value was from its prediction.
     """
     problem, x = site.problem, site.record.x
-    weights = jnp.where(softness > 0, scatter((problem.size,), x.dtype) / softness, 0)
+    weights = scatter((problem.size,), x.dtype)
+    weights = jnp.where(step == 0, weights, jnp.sign(step) * abs(weights))  # never against the step
+    weights = jnp.where(softness > 0, weights / softness, 0)
     push = kick * matmul(inverse, weights) + 8 * step
     push = (push if weak is None else push - matmul(weak, push)) / site.scales
     most_noise = 16 * (site.noise + problem.eps * site.extent**2)

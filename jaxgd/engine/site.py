@@ -44,6 +44,12 @@ class Site(NamedTuple):
     def extent_of(self, sizes: Array) -> Array:
         return norm(jnp.where(self.free, self.scales * sizes, 0))
 
+    def accuracy(self, scaled_spread: Array) -> Array:
+        """How far each variable may lie from the minimum, which is close by if it is claimed."""
+        return 4 * self.resolved + jnp.minimum(
+            scaled_spread / self.scales, 10 * CLOSE * self.spans + self.grad_noise / self.scales
+        )
+
     def has_run_off(self) -> Array:
         """Whether x has grown so much that a level valley is more likely an asymptote."""
         start = jnp.max(sizes_of(self.record.origin))

@@ -41,6 +41,8 @@ def _complete(site: Site, hessian: Array, weak: float) -> Spectrum:
         hessian + jnp.diag(jnp.where(site.free, 0, apart).astype(hessian.dtype))
     )
     directions = jnp.where((curvatures < apart - 1)[:, None] & site.free[None], columns.T, 0)
+    # On a variable with a minute scale, even a rounding error is a long way.
+    directions = jnp.where(jnp.abs(directions) > 4 * jnp.finfo(hessian.dtype).eps, directions, 0)
     slopes = matmul(directions, site.grad)
     lengths = -slopes / jnp.maximum(jnp.abs(curvatures), weak)
     step = matmul(jnp.where(jnp.abs(slopes) > site.grad_noise, lengths, 0), directions)

@@ -14,6 +14,7 @@ from jaxgd.engine.screen import screen
 from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.status import Status
+from jaxgd.trees import usual_promotion
 
 _SCREENED = (
     "degenerate",
@@ -73,6 +74,7 @@ def open_ledger(job: Job, starts: Any, meant: Any, xp: Any) -> tuple[Record, Any
     return ledger, xp.zeros((count, job.history, size + 2), starts.dtype) if job.history else None
 
 
+@usual_promotion()
 def run_stage(
     job: Job, phase: Phase, platform: str, work: Work, history: Array | None
 ) -> tuple[dict[str, Array], Array | None]:

@@ -20,6 +20,7 @@ from jaxgd.engine.stages import settle
 from jaxgd.engine.sweep import sweep
 from jaxgd.engine.task import Job
 from jaxgd.problem.each import Varying
+from jaxgd.trees import usual_promotion
 
 _solve = Primitive("jaxgd_solve")
 _solve.multiple_results = True
@@ -49,6 +50,7 @@ def _bind(job: Job, grid: Grid, starts: Varying, arrays: list[Any]) -> Ends:
     return Ends._make([*leaves, None][: len(Ends._fields)])
 
 
+@usual_promotion()
 def _solve_rows(
     job: Job, grid: Grid, starts: Varying, arrays: list[Any], rows: Array, platform: str
 ) -> Ends:

@@ -45,7 +45,7 @@ class NewtonCG(Method):
 
         held, move = box.hold(problem, point, scales**-2)
         grad = jnp.where(held, -move * scales, point.grad / scales)
-        radius = trust_region.current_radius(region, scales, sizes, grad)
+        radius = jnp.where(is_first, trust_region.bold_radius(scales, sizes, grad), region.radius)
 
         def scaled_product(v: Array) -> Array:
             return jnp.where(held, v, product(jnp.where(held, 0, v) / scales) / scales)

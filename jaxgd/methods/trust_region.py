@@ -11,6 +11,7 @@ from jaxgd.methods import box
 from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem
 
+_CAUTION_DECAY = 0.9
 _OVERSHOOT = 1.3  # a step this much longer than the radius will do
 _CUT_FROM = 3.0
 _MOST_CORRECTIONS = 3
@@ -22,6 +23,7 @@ class Region(NamedTuple):
     scales: Array  # the region is norm(scales * step) <= radius
     taken: Array  # that norm for the last step
     damping: Array
+    caution: Array | None = None  # the least damping, for a model
 
 
 def begin(x: Array) -> Region:
@@ -36,9 +38,9 @@ def gradient_scales(problem: Problem, point: Point, sizes: Array) -> Array:
     return jnp.minimum(jnp.sqrt(slopes / sizes), slopes / jnp.sqrt(level))
 
 
-def current_radius(region: Region, scales: Array, sizes: Array, scaled_grad: Array) -> Array:
-    first = jnp.maximum(norm(scales * sizes), norm(scaled_grad))
-    return jnp.where(region.radius > 0, region.radius, first)
+def bold_radius(scales: Array, sizes: Array, scaled_grad: Array) -> Array:
+    """A first radius that allows the size of x, or a Newton step of each variable alone."""
+    return jnp.maximum(norm(scales * sizes), norm(scaled_grad))
 
 
 def resize(region: Region, outcome: Outcome) -> Region:
@@ -52,7 +54,7 @@ class DenseTrustRegion(Method):
     """A method whose `evaluate` puts a Hessian, or a model of one, in `extra`."""
 
     safeguarded = True
-    is_model: ClassVar[bool]  # semidefinite, and not trusted with a first step longer than x
+    is_model: ClassVar[bool]  # semidefinite, and not trusted with a long first step
     memory: ClassVar[float]  # the share of the old scales that outlasts a step
 
     def budget(self, size: int) -> int:
@@ -65,7 +67,10 @@ class DenseTrustRegion(Method):
         return 3 * size * (size + 2), size
 
     def init(self, problem: Problem, x: Array) -> Region:
-        return begin(x)
+        if not self.is_model:
+            return begin(x)
+        # JᵀJ squares the condition, so its weakest directions are noisy. Few runs need them.
+        return begin(x)._replace(caution=jnp.full((), problem.eps**0.75, x.dtype))
 
     def propose(self, problem: Problem, point: Point, region: Region) -> tuple[Proposal, Region]:
         x = point.x
@@ -79,9 +84,10 @@ class DenseTrustRegion(Method):
 
         held, move = box.hold(problem, point, scales**-2)
         grad = jnp.where(held, -move * scales, point.grad / scales)
-        radius = current_radius(region, scales, sizes, 0 * grad if self.is_model else grad)
+        first = norm(scales * sizes) if self.is_model else bold_radius(scales, sizes, grad)
+        radius = jnp.where(region.radius > 0, region.radius, first)
         scaled = hessian * (1 / scales)[:, None] * (1 / scales)[None]
-        unit_step, damping = _solve(problem, x, scaled, grad / radius, held, region.damping)
+        unit_step, damping = _solve(problem, x, scaled, grad / radius, held, region)
 
         def gain(step: Array) -> Array:
             return -dot(step, point.grad + matmul(hessian, step) / 2)
@@ -89,17 +95,18 @@ class DenseTrustRegion(Method):
         length = norm(unit_step)
         trial, decrease = box.stay_inside(problem, x, unit_step * radius / scales, gain)
         proposal = Proposal(trial, decrease, dot(curvatures * x, x), length < 0.9)
-        return proposal, Region(radius, scales, length * radius, damping)
+        return proposal, Region(radius, scales, length * radius, damping, region.caution)
 
     def update(
         self, problem: Problem, point: Point, trial: Point, outcome: Outcome, region: Region
     ) -> Region:
         scales = jnp.where(outcome.accepted, self.memory * region.scales, region.scales)
-        return resize(region, outcome)._replace(scales=scales)
+        caution = None if region.caution is None else _CAUTION_DECAY * region.caution
+        return resize(region, outcome)._replace(scales=scales, caution=caution)
 
 
 def _solve(
-    problem: Problem, x: Array, hessian: Array, grad: Array, held: Array, last: Array
+    problem: Problem, x: Array, hessian: Array, grad: Array, held: Array, region: Region
 ) -> tuple[Array, Array]:
     """The step `-(H + damping)⁻¹ grad`, with about the least damping that fits the unit ball.
 
@@ -107,7 +114,7 @@ def _solve(
     positive definite, and geometrically until then.
     """
     eye = identity(problem.size, x.dtype)
-    bounded = problem.bounds is not None
+    bounded, last = problem.bounds is not None, region.damping
     # A trace of every direction, or an exact symmetry would hide negative curvature for ever.
     tilted = grad + jnp.where(held, 0, problem.eps**0.5 * norm(grad) * scatter(x.shape, x.dtype))
 
@@ -143,6 +150,8 @@ def _solve(
 
     least = 2 * float(jnp.finfo(x.dtype).eps)
     first = jnp.maximum(least, -1.5 * jnp.min(jnp.where(held, 0, diagonal(hessian))))
+    if region.caution is not None:
+        first, tilted = jnp.maximum(least, region.caution), grad
     stuck = jnp.zeros_like(held) if bounded else None
     carry = (jnp.zeros((), bool), grad, first, stuck, jnp.int32(0))
     _, step, damping, _, _ = lax.while_loop(lambda carry: ~carry[0], attempt, carry)

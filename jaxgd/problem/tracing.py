@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 
 from jaxgd.trees import PyTree, as_numpy, is_traced
 
+_LARGE = 2**12
 CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 
 
@@ -68,7 +69,53 @@ class Traced:
 def trace(function: Callable[..., PyTree], *examples: PyTree) -> Traced:
     # A fresh wrapper each time: JAX's own cache is keyed on identity.
     closed, outputs = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
+    if _hides_large_constant(closed):
+        closed = jax.make_jaxpr(functools.partial(_run_inlined, closed))(*jax.tree.leaves(examples))
     return Traced(_first_seen(Code(closed, outputs)), list(closed.consts))
+
+
+def _hides_large_constant(closed: ClosedJaxpr) -> bool:
+    """Whether a function that the user jitted closes over an array too large to compile in."""
+    calls = [eqn.params["jaxpr"] for eqn in closed.jaxpr.eqns if eqn.primitive.name == "jit"]
+    return any(
+        any(np.size(constant) > _LARGE for constant in call.consts) or _hides_large_constant(call)
+        for call in calls
+    )
+
+
+def _run_inlined(closed: ClosedJaxpr, *inputs: Any) -> list[Any]:
+    def run(equation: JaxprEqn, values: list[Any]) -> list[Any]:
+        if equation.primitive.name == "jit":
+            return _run_inlined(equation.params["jaxpr"], *values)
+        return apply(equation, *values)
+
+    return interpret(closed, inputs, run, lambda constant: constant)
+
+
+def interpret(
+    closed: ClosedJaxpr,
+    inputs: Sequence[Any],
+    run: Callable[[JaxprEqn, list[Any]], list[Any]],
+    wrap: Callable[[Any], Any],
+) -> list[Any]:
+    """The outputs of a jaxpr whose live equations are each `run`, with its constants wrapped."""
+    jaxpr = closed.jaxpr
+    wanted, live = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or any(id(var) in wanted for var in equation.outvars):
+            wanted.update(map(id, equation.invars))
+            live.append(equation)
+    known = dict(
+        zip([*jaxpr.constvars, *jaxpr.invars], [*map(wrap, closed.consts), *inputs], strict=True)
+    )
+
+    def read(atom: Any) -> Any:
+        return wrap(atom.val) if isinstance(atom, Literal) else known[atom]
+
+    for equation in reversed(live):
+        outputs = run(equation, [read(atom) for atom in equation.invars])
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -1,7 +1,7 @@
 """Grouping points that lie within their own accuracy of each other, in near-linear time.
 
-Most ends are first absorbed by a neighbour found through a hash of their place. The few that
-are left are split, one coordinate at a time, wherever their intervals leave a gap.
+Most ends are first absorbed by a neighbour found through a hash of their place. Those that
+are left are linked to their nearest neighbours, found through a tree.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 _ELEMENTS_AT_ONCE = 2**16
 _CELL = 1024  # times the usual accuracy: wide enough that a group seldom straddles two
 _WORTH_HASHING = 512
+_NEIGHBOURS = 5
 
 
 def cluster(
@@ -24,7 +25,7 @@ def cluster(
         rows, stalled = remaining, len(remaining) > 0.75 * len(rows)
         if stalled:
             break
-    groups, count = _split(points[rows], accuracy[rows])
+    groups, count = _link(points[rows], accuracy[rows])
     labels = np.full(len(points), -1, np.int32)
     labels[rows] = groups
     for followers, followed in reversed(hops):
@@ -36,10 +37,8 @@ def _absorb(points: np.ndarray, accuracy: np.ndarray, rows: np.ndarray, seed: in
     """For each row, the first row in its cell if the two agree, and otherwise itself."""
     size, rng = points.shape[1], np.random.default_rng(seed)
     sampled = rows[:: max(len(rows) // 256, 1)]
-    usual = np.maximum(
-        np.median(accuracy[sampled], axis=0), 1e-14 * np.median(np.abs(points[sampled]), axis=0)
-    )
-    weights = rng.uniform(0.5, 1, size) / (_CELL / 4**seed * size * np.where(usual > 0, usual, 1))
+    usual = _usual(points[sampled], accuracy[sampled])
+    weights = rng.uniform(0.5, 1, size) / (_CELL / 4**seed * size * usual)
     slots = 1 << min(len(rows).bit_length(), 22)
     table = np.full(slots, -1, np.int32)
     followed, at_once = np.empty_like(rows), max(_ELEMENTS_AT_ONCE // size, 1)
@@ -60,36 +59,38 @@ def _absorb(points: np.ndarray, accuracy: np.ndarray, rows: np.ndarray, seed: in
     return followed
 
 
-def _split(points: np.ndarray, accuracy: np.ndarray) -> tuple[np.ndarray, int]:
-    low, high = points - accuracy, points + accuracy
-    labels, count = np.zeros(len(points), np.int64), min(len(points), 1)
-    rows = np.arange(len(points))  # those whose group may still split, sorted by group
-    while len(rows):
-        begins = np.flatnonzero(np.diff(labels[rows], prepend=-1))
-        disjoint = np.maximum.reduceat(low[rows], begins) > np.minimum.reduceat(high[rows], begins)
-        rows = rows[np.repeat(disjoint.any(axis=1), np.diff(begins, append=len(rows)))]
-        for column in np.argsort(-disjoint.sum(axis=0), kind="stable")[
-            : disjoint.any(axis=0).sum()
-        ]:
-            rows, parts, before = _split_column(
-                rows, labels[rows], low[rows, column], high[rows, column]
-            )
-            labels[rows] = count + parts
-            count += parts[-1] + 1
-            if parts[-1] + 1 > before:
-                break
-        else:
+def _link(points: np.ndarray, accuracy: np.ndarray) -> tuple[np.ndarray, int]:
+    """Join each point to those of its nearest neighbours that it agrees with, until none do."""
+    from scipy import sparse, spatial  # slow to import
+
+    labels = np.arange(len(points))
+    if len(points) < 2:
+        return labels, len(points)
+    units = _usual(points, accuracy)
+    while (count := len(points)) > 1:
+        scaled, reach = points / units, 2.01 * np.max(accuracy / units) + 1e-9
+        nearest = spatial.KDTree(scaled).query(
+            scaled, _NEIGHBOURS, p=np.inf, distance_upper_bound=reach
+        )[1]
+        own, rank = np.nonzero((nearest < count) & (nearest != np.arange(count)[:, None]))
+        other = nearest[own, rank]
+        agree = np.all(
+            np.abs(points[own] - points[other]) <= accuracy[own] + accuracy[other], axis=1
+        )
+        if not agree.any():
             break
-    numbers, labels = np.unique(labels, return_inverse=True)
-    return labels, len(numbers)
+        links = sparse.coo_array(
+            (np.ones(agree.sum(), bool), (own[agree], other[agree])), (count, count)
+        )
+        groups = sparse.csgraph.connected_components(links, directed=False)[1]
+        kept = np.unique(groups, return_index=True)[1]
+        labels, points, accuracy = groups[labels], points[kept], accuracy[kept]
+    return labels, len(points)
 
 
-def _split_column(
-    rows: np.ndarray, groups: np.ndarray, low: np.ndarray, high: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, int]:
-    """The rows sorted, their new group numbers, and how many groups there were before."""
-    by_low, by_high = np.lexsort((low, groups)), np.lexsort((high, groups))
-    new_group = np.diff(groups[by_low]) != 0
-    # With both ends sorted, a gap is where the k-th interval opens after k have closed.
-    gaps = new_group | (low[by_low][1:] > high[by_high][:-1])
-    return rows[by_low], np.concatenate([[0], np.cumsum(gaps)]), int(new_group.sum()) + 1
+def _usual(points: np.ndarray, accuracy: np.ndarray) -> np.ndarray:
+    """A typical accuracy for each coordinate, never too small to divide by."""
+    usual = np.maximum(np.median(accuracy, axis=0), 1e-15 * np.max(np.abs(points), axis=0)).astype(
+        float
+    )
+    return np.where(usual > 1e-300, usual, 1)

@@ -21,7 +21,7 @@ from jaxgd.problem.problem import Problem, traits
 from jaxgd.problem.source import Source
 from jaxgd.problem.tracing import Traced, trace
 from jaxgd.search.cluster import cluster
-from jaxgd.trees import PyTree, take
+from jaxgd.trees import PyTree, take, usual_promotion
 
 _JITTERS = 8
 _ROWS_AT_ONCE = 2**12
@@ -166,6 +166,7 @@ def _features(
 
 
 @jax.jit
+@usual_promotion()
 def _with_spread(
     by: Traced, x: Array, accuracy: Array, carried: list[Array]
 ) -> tuple[Array, Array]:
@@ -187,6 +188,7 @@ def _with_spread(
 
 
 @jax.jit
+@usual_promotion()
 def _eigenvalues(source: Source, x: Array) -> Array:
     def one(row: list[Array]) -> Array:
         objective, bounds = source.skeleton.fill(row[:-1])

@@ -12,12 +12,13 @@ import numpy as np
 from jaxgd.problem.bounds import flatten_side, read_bounds, sides_of
 from jaxgd.problem.each import Each, Varying, lists_as_arrays, one_of, spread, values_of
 from jaxgd.problem.layout import read_starts
-from jaxgd.trees import PyTree, is_array, is_key, is_traced, namespace
+from jaxgd.trees import PyTree, is_array, is_key, is_traced, namespace, usual_promotion
 
 _KINDS = ("sobol", "lhs", "uniform", "normal")
 _MOST_SOBOL_VARIABLES = 21201
 
 
+@usual_promotion()
 def sample(
     key: jax.Array,
     n: int,

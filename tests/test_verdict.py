@@ -137,3 +137,25 @@ def test_units_change_no_verdict_and_no_answer(size):
         assert_allclose(runs.x / np.array(units), 1, atol=1e-8)
 
     check()
+
+
+BESIDE_OTHERS = ("f in large units", "parameters that run off", "plateau")
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.name in BESIDE_OTHERS], ids=BESIDE_OTHERS)
+def test_well_behaved_variables_hide_no_hard_case(case, dtype):
+    r = jaxgd.minimize(lambda x: case.f(x[2:]) + jnp.sum((x[:2] - 0.7) ** 2), [2, -1, *case.start])
+    assert bool(r.converged) == (case.answer is not None)
+    assert case.answer is None or (case.is_right(r.x[2:]) and np.allclose(r.x[:2], 0.7))
+
+
+def test_a_variable_that_holds_only_rounding_errors():
+    """Centred data has an intercept of zero, which is also where it starts."""
+    inputs = np.random.default_rng(0).normal(size=(50, 3))
+    inputs -= inputs.mean(axis=0)
+    targets = inputs @ [1, 2, 3] + inputs[::-1, 0]
+    start = np.zeros(4)
+    for _ in range(2):
+        r = jaxgd.minimize(lambda p: jnp.sum((inputs @ p[1:] + p[0] - targets) ** 2), start)
+        assert r.converged and abs(r.x[0]) < 1e-12
+        start = r.x

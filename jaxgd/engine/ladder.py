@@ -98,7 +98,9 @@ def climb(
         onward = (finding == Finding.NONE) & ~retry
         # Features are most likely at about the size of x, so the rungs are closest there.
         near_size = (distance * growth > size / 16) & (distance < 4 * size)
-        distance *= jnp.where(onward, jnp.where(near_size, _FINE_GROWTH, growth), 1).astype(x.dtype)
+        further = distance * jnp.where(near_size, _FINE_GROWTH, growth).astype(x.dtype)
+        further = jnp.where(distance < size, jnp.minimum(further, size), further)
+        distance = jnp.where(onward, further, distance)
         point = jnp.where(retry, corrected, jnp.where(onward, straight(distance), point))
         return Probe(finding, distance, point, depth, sloped), jnp.where(retry, corrections + 1, 0)
 

@@ -1,5 +1,6 @@
 """The thorough half of the verdict. Curvature proposes directions, and values decide."""
 
+import functools
 from typing import Any
 
 import jax
@@ -26,7 +27,9 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     widths = lax.map(lambda pair: _confirmed_width(site, spectrum, *pair), spectrum[:2])
     doubtful = jnp.any(spectrum.directions != 0, axis=1) & ~(widths > 0)
     directions, curvatures, wanted = _directions_to_climb(site, spectrum, doubtful)
-    findings, distances, lowest = _climb_all(site, spectrum, directions, curvatures, wanted)
+    findings, distances, lowest = _climb_all(
+        site, spectrum, widths > 0, directions, curvatures, wanted
+    )
 
     # Both ways, side by side. A wall says nothing, so it takes the finding of the other way.
     findings = jnp.where(findings == Finding.WALL, findings[:, ::-1], findings)
@@ -41,9 +44,9 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     curved = jnp.any(widths > 0) | jnp.any(findings >= Finding.VALLEY) | ~jnp.all(site.free)
     flat = jnp.any(one_sided) | ~curved
     degenerate = jnp.any(continuum[:count])
-    if spectrum.correction is None:  # without corrections, a curved valley seems to rise
+    if not spectrum.complete:  # without corrections, a curved valley seems to rise
         degenerate |= jnp.any(doubtful & (jnp.abs(spectrum.curvatures) < spectrum.weak))
-    flat |= degenerate & site.has_run_off()
+    flat |= jnp.any(findings == Finding.VALLEY) & site.has_run_off()
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
     stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & lowest.sloped)
@@ -156,11 +159,21 @@ def _directions_to_climb(
 
 
 def _climb_all(
-    site: Site, spectrum: Spectrum, directions: Array, curvatures: Array, wanted: Array
+    site: Site,
+    spectrum: Spectrum,
+    confirmed: Array,
+    directions: Array,
+    curvatures: Array,
+    wanted: Array,
 ) -> tuple[Array, Array, Probe]:
     """Findings and distances both ways along each direction, and a lower probe if there is one."""
     threshold, eps = _threshold(site, spectrum), site.problem.eps
     is_ray = jnp.arange(len(directions)) >= len(directions) - 2
+    correction = None
+    if spectrum.complete:  # a Newton step along the confirmed directions alone
+        compliances = jnp.where(confirmed, 1 / spectrum.curvatures, 0)
+        inverse = matmul(spectrum.directions.T * compliances[None], spectrum.directions)
+        correction = functools.partial(matmul, inverse)
 
     def one_way(lowest: Probe, item: Any) -> Any:
         direction, curvature, wanted, is_ray = item
@@ -171,9 +184,7 @@ def _climb_all(
         )
         nearest = jnp.maximum(nearest, distance_to_move(site, direction, 64 * site.resolved))
         nearest = jnp.maximum(nearest, 8 * jnp.abs(slope) / jnp.where(weak, 1, jnp.abs(curvature)))
-        found = climb(
-            site, direction, nearest, threshold, wanted, spectrum.correction, weak & ~is_ray
-        )
+        found = climb(site, direction, nearest, threshold, wanted, correction, ~is_ray)
         # Later directions are mixtures, which leave more saddles at once. Rays are a last resort.
         better = (lowest.finding != Finding.LOWER) | (~found.sloped & ~is_ray)
         lowest = select((found.finding == Finding.LOWER) & better, found, lowest)

@@ -27,7 +27,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     close, polished = site.is_close(step), site.is_polished(gain)
 
     # A kick of this scaled length is far beyond the noise, and beyond the remaining step.
-    kick = jnp.maximum(jnp.sqrt(128 * site.noise + 256 * gain), 16 * site.grad_noise)
+    kick = jnp.maximum(jnp.sqrt(128 * site.noise + 256 * gain), 16 * norm(site.grad_noise))
     kick = jnp.maximum(kick, eps**0.75 * site.extent)  # so that values can expose a wrong gradient
     softness = jnp.where(site.free, jnp.sqrt(jnp.abs(diagonal(inverse))), 0)
     quadratic, roughness = _is_quadratic(site, inverse, weak, step, kick, softness)

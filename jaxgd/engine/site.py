@@ -8,14 +8,14 @@ from jax import Array, lax
 
 from jaxgd.engine.stopping import resolution, value_noise
 from jaxgd.engine.task import Phase, Record, Task, sizes_of
-from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, norm
-from jaxgd.linalg.scaling import cover_couplings, equilibrate, row_norms
+from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, matmul, norm
+from jaxgd.linalg.scaling import cover_couplings, equilibrate, row_norms, scatter
 from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
 
 CLOSE = 1e-3  # of each variable's size or distance travelled
 _RAN_AWAY = 1e8
-_RUN_OFF = 100
+_RUN_OFF = 1000
 _EQUILIBRATIONS = 8
 _RESTARTS = 2
 _ESCAPES = 50
@@ -34,12 +34,7 @@ class Site(NamedTuple):
     spans: Array  # each variable's size, never zero
     noise: Array  # of the value
     extent: Array  # the norm of the scaled spans
-
-    @property
-    def grad_noise(self) -> Array:
-        """An offset in f adds none, so f's own size counts only when x has none to speak of."""
-        eps, level = self.problem.eps, jnp.sqrt(jnp.abs(self.record.value))
-        return 8 * eps * jnp.where(self.extent < 64 * eps * level, level, self.extent)
+    grad_noise: Array  # scaled, for each variable
 
     def extent_of(self, sizes: Array) -> Array:
         return norm(jnp.where(self.free, self.scales * sizes, 0))
@@ -51,9 +46,9 @@ class Site(NamedTuple):
         )
 
     def has_run_off(self) -> Array:
-        """Whether x has grown so much that a level valley is more likely an asymptote."""
+        """Whether x has grown so much that a curved level valley is more likely an asymptote."""
         start = jnp.max(sizes_of(self.record.origin))
-        return jnp.max(jnp.abs(self.record.x)) > start * _RUN_OFF / self.problem.eps**0.25
+        return jnp.max(jnp.abs(self.record.x)) > start * _RUN_OFF
 
     def is_close(self, scaled_step: Array) -> Array:
         """Whether a remaining step is small enough to say that the minimum is here."""
@@ -98,6 +93,7 @@ def survey(task: Task, record: Record) -> Site:
     record = record._replace(value=value, grad_norm=jnp.max(jnp.abs(grad)))
     weights = jnp.where(free, scales, 0)
     noise += dot(weights * resolved, weights * resolved)
+    extent, grad_noise = norm(weights * spans), _grad_noise(problem, value, hessian, weights)
     return Site(
         problem,
         record,
@@ -108,8 +104,24 @@ def survey(task: Task, record: Record) -> Site:
         resolved,
         spans,
         noise,
-        norm(weights * spans),
+        extent,
+        grad_noise,
     )
+
+
+def _grad_noise(problem: Problem, value: Array, hessian: Any, scales: Array) -> Array:
+    """What rounding x does to each slope. An offset in f, or an unrelated variable, adds nothing."""
+    eps, spans = problem.eps, problem.length
+    sizes = scales * spans
+    if isinstance(hessian, Array):
+        coupled = matmul(jnp.abs(hessian), sizes)
+    else:
+        coupled = jnp.abs(hessian(sizes * scatter(sizes.shape, sizes.dtype)))
+    # A variable that only ever held rounding errors has no size of its own to judge by.
+    extent, level = norm(sizes), jnp.sqrt(jnp.abs(value))
+    negligible = (spans < 1e3 * eps * jnp.max(spans)) & (sizes < 1e3 * eps * extent)
+    own = jnp.where(negligible, extent, jnp.maximum(coupled, sizes))
+    return 8 * eps * jnp.where(extent < 64 * eps * level, level, own)
 
 
 def _scaled_product(

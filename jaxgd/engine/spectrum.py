@@ -25,7 +25,7 @@ class Spectrum(NamedTuple):
     weak: float  # a curvature below this says nothing
     step: Array  # the remaining Newton step
     gain: Array  # twice the value that it would gain
-    correction: Callable[[Array], Array] | None  # solves along the well-curved directions alone
+    complete: bool  # whether the directions span every free variable
 
 
 def spectrum_of(site: Site) -> Spectrum:
@@ -45,11 +45,12 @@ def _complete(site: Site, hessian: Array, weak: float) -> Spectrum:
     directions = jnp.where(jnp.abs(directions) > 4 * jnp.finfo(hessian.dtype).eps, directions, 0)
     slopes = matmul(directions, site.grad)
     lengths = -slopes / jnp.maximum(jnp.abs(curvatures), weak)
-    step = matmul(jnp.where(jnp.abs(slopes) > site.grad_noise, lengths, 0), directions)
-    compliances = jnp.where(curvatures > weak, 1 / curvatures, 0)
-    inverse = matmul(directions.T * compliances[None], directions)
+    step = matmul(
+        jnp.where(jnp.abs(slopes) > matmul(jnp.abs(directions), site.grad_noise), lengths, 0),
+        directions,
+    )
     gain = -dot(slopes, jnp.where(jnp.abs(curvatures) > weak, lengths, -slopes))
-    return Spectrum(curvatures, directions, weak, step, gain, lambda grad: matmul(inverse, grad))
+    return Spectrum(curvatures, directions, weak, step, gain, complete=True)
 
 
 def _partial(site: Site, product: Callable[[Array], Array], weak: float) -> Spectrum:
@@ -60,12 +61,12 @@ def _partial(site: Site, product: Callable[[Array], Array], weak: float) -> Spec
     length = jnp.sqrt(dot(found.direction, found.direction))
     bent = jnp.where(found.indefinite, found.direction / length, 0)
     step = jnp.where(found.indefinite, found.x - site.grad, found.x)
-    audible = jnp.max(jnp.abs(site.grad)) > site.grad_noise / site.problem.size**0.5
+    audible = jnp.any(jnp.abs(site.grad) > site.grad_noise)
     return Spectrum(
         jnp.concatenate([curvatures, jnp.zeros(1, curvatures.dtype)]),
         jnp.concatenate([directions, bent[None]]),
         weak,
         jnp.where(audible, step, 0),
         jnp.abs(dot(step, site.grad)),
-        correction=None,
+        complete=False,
     )

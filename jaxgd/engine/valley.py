@@ -25,7 +25,7 @@ def is_level_valley(site: Site, weak: Array, inverse: Array, threshold: Array) -
     travel = jnp.where(site.free, (x - record.origin) * site.scales, 0)
     # An asymptote is most likely to lie along the way that was travelled.
     rays = jnp.stack([mixture, unit(matmul(weak, travel)) + 1e-3 * mixture])
-    settled = 16 * site.grad_noise + 4 * norm(site.grad)
+    settled = 16 * norm(site.grad_noise) + 4 * norm(site.grad)
 
     def change_at(point: Array) -> Array:
         return problem.value(problem.confine(point, x)) - record.value

@@ -125,7 +125,7 @@ def _advice(results: Any, status: Status, among: np.ndarray) -> str:
         return "NaN or infinity at the start, or one step from it: check the data and the starts."
     by_rule = {
         Status.SADDLE: "Stationary, but not a minimum. A method without a learning rate goes on.",
-        Status.STOPPED: "No minimum is close by: the tolerance is too loose, or the rate too small.",
+        Status.STOPPED: "No minimum is close by: a loose tolerance, or a rate too small.",
         Status.MAX_STEPS: "The learning rate may be too small, or so large that steps oscillate.",
         Status.DIVERGED: "The learning rate is too large, or f is unbounded.",
         Status.NON_FINITE: "A step left f's domain: the learning rate is too large, or set bounds.",

@@ -118,14 +118,11 @@ class Runs(Result):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):
-            whole_runs = len(index) > 1 and isinstance(index[0], int | np.integer)
-            return (
-                self[index[0]][index[1:]]
-                if whole_runs
-                else self[index[0]]
-                if len(index) == 1
-                else super().__getitem__(index)
-            )
+            if len(index) == 1:
+                return self[index[0]]
+            if isinstance(index[0], int | np.integer):
+                return self[index[0]][index[1:]]
+            return super().__getitem__(index)
         _check_index(self.value, index)
         index = np.asarray(index) if isinstance(index, list) else index
         is_one = not isinstance(index, slice) and np.ndim(index) == 0

@@ -12,6 +12,13 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 jax.config.update("jax_num_cpu_devices", 4)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "hard_case" in item.name and "float64" in item.name:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def float64():
     """Tests run in float64 unless they ask for `dtype`."""

@@ -8,8 +8,10 @@ from objectives import lennard_jones
 
 import jaxgd
 
+PARTS = [0, *(pytest.param(part, marks=pytest.mark.slow) for part in (1, 2))]
 
-@pytest.mark.parametrize("part", range(3))
+
+@pytest.mark.parametrize("part", PARTS)
 def test_nist_parameters_and_standard_errors(reference, part):
     nist, digits = reference("nist"), []
     for name in nist.NAMES[part::3]:
@@ -24,7 +26,7 @@ def test_nist_parameters_and_standard_errors(reference, part):
     assert np.mean(digits) >= 10
 
 
-@pytest.mark.parametrize("part", range(3))
+@pytest.mark.parametrize("part", PARTS)
 def test_more_garbow_hillstrom(reference, part):
     for name, problem in list(reference("mgh").PROBLEMS.items())[part::3]:
         r = jaxgd.minimize(problem.objective, problem.x0)

@@ -1,6 +1,7 @@
 """Checkpoints, progress, interruption and devices."""
 
 import errno
+import gc
 import os
 import signal
 import socket
@@ -181,3 +182,16 @@ def test_two_processes_agree_with_one(tmp_path):
     for n, process in enumerate(processes):
         assert process.wait(200) == 0, process.stderr.read()
         assert_allclose(np.load(tmp_path / f"{n}.npy"), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_many_objectives_do_not_exhaust_the_memory_maps():
+    def maps_after(shifts):
+        for shift in shifts:
+            method, stop = GradientDescent(0.5), Stop(grad=0.0, max_steps=1)
+            jaxgd.minimize(lambda x, shift=shift: (x - shift) ** 2, 0.0, method=method, stop=stop)
+        gc.collect()
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    full = maps_after(range(1, 10))
+    assert maps_after(range(10, 14)) < full + 200

@@ -14,12 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxgd.engine import trig
-from jaxgd.problem.tracing import CUSTOM_RULES, apply, equations, interpret
-from jaxgd.problem.traits import FACTORISATIONS
-from jaxgd.trees import PyTree, only_if
+from jaxgd.engine import cpu_kernels, trig
+from jaxgd.problem.tracing import CUSTOM_RULES, apply, interpret
+from jaxgd.trees import PyTree
 
 _ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type
@@ -32,12 +31,6 @@ _AXIS_BLIND = frozenset(
     """concatenate reduce_and reduce_or reduce_prod rev split squeeze
     stack unstack""".split()  # noqa: SIM905
 )
-_REDUCTIONS: dict[str, Any] = {
-    "reduce_sum": (lax.reduce_sum, lax.add, 0),
-    "reduce_max": (lax.reduce_max, lax.max, -np.inf),
-    "reduce_min": (lax.reduce_min, lax.min, np.inf),
-}
-_LIBRARY_ELEMENTS, _FEW, _SHORT, _FOLD = 4096, 4, 32, 8
 _FUSED_PRODUCTS = 2**16  # up to this many multiplications, a fused loop beats batched products
 _FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
 
@@ -74,17 +67,15 @@ class _Batcher:
             return [Value(out, False) for out in apply(equation, *(v.array for v in inputs))]
         if name in ("while", "scan"):
             return (self.while_loop if name == "while" else self.scan)(equation, inputs)
-        if name in ("sin", "cos") and self.on_cpu and _dtype(equation.invars[0]) in trig.PLANS:
-            sine = functools.partial(trig.sine, quarter_turns=int(name == "cos"))
-            outputs = [self.stored(sine, inputs[0].array, _FEW)]
-        elif name == "exp" and self.on_cpu and _dtype(equation.invars[0]) in trig.PLANS:
-            outputs = [self.stored(lax.exp, inputs[0].array, _SHORT)]
+        is_transcendental = name in cpu_kernels.TRANSCENDENTALS and self.on_cpu
+        if is_transcendental and _dtype(equation.invars[0]) in trig.PLANS:
+            outputs = [cpu_kernels.transcendental(name, inputs[0].array)]
         elif name in _ELEMENTWISE:
             shape = _shape(equation.outvars[0])
             outputs = apply(
                 equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
             )
-        elif name in _REDUCTIONS:
+        elif name in cpu_kernels.REDUCTIONS:
             outputs = [self.reduce(name, inputs[0].array, params["axes"])]
         elif name in _AXIS_BLIND:
             outputs = apply(equation, *map(self.widen, inputs))
@@ -107,62 +98,16 @@ class _Batcher:
         return lax.broadcast_in_dim(array, full, axes)
 
     def by_vmap(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
-        if self.on_cpu and _factorises(equation):
-            return self.one_by_one(equation, inputs)
+        if self.on_cpu and cpu_kernels.factorises(equation):
+            return cpu_kernels.one_by_one(equation, inputs)
         axes = tuple(-1 if value.batched else None for value in inputs)
         batched = jax.vmap(functools.partial(apply, equation), axes, -1)
         return batched(*(value.array for value in inputs))
 
     def reduce(self, name: str, array: Any, axes: tuple[int, ...]) -> Any:
-        """XLA hands a usual reduction of this size to a library whose calls cost microseconds.
-
-        One that it does not recognise stays a fused loop, which vectorises if it is short.
-        """
-        usual_way, combine, neutral = _REDUCTIONS[name]
-        longest = max((array.shape[axis] for axis in axes), default=0)
-        usual = not self.on_cpu or (array.size < _LIBRARY_ELEMENTS and longest <= _SHORT)
-        if usual or longest > _SHORT * _FOLD or not jnp.issubdtype(array.dtype, jnp.floating):
-            return usual_way(array, axes)
-        for axis in sorted(axes, reverse=True):
-            parts = [array]
-            if (length := array.shape[axis]) > _SHORT:
-                sizes = [length // _FOLD] * _FOLD + [length % _FOLD]
-                *folds, rest = lax.split(array, sizes, axis)
-                parts = [functools.reduce(combine, folds)] + [rest] * (length % _FOLD > 0)
-            totals = [
-                lax.reduce(
-                    part,
-                    np.array(neutral, array.dtype),
-                    lambda a, b: lax.select(lax.eq(a, a), combine(a, b), a),
-                    (axis,),
-                )
-                for part in parts
-            ]
-            array = functools.reduce(combine, totals)
-        return array
-
-    def stored(self, function: Callable[[Any], Any], array: Any, from_size: int) -> Any:
-        """A costly function in a kernel of its own, by way of a loop of one turn.
-
-        Otherwise XLA repeats it in every consumer, and does not vectorise it inside a sum.
-        """
-        if array.size <= from_size * self.width:
-            return function(array)
-        first = array.reshape(-1)[0]
-        opaque_true = (first == first) | jnp.isnan(first + first)
-        return only_if(opaque_true, lambda: function(array), array)
-
-    def one_by_one(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
-        """jaxlib 0.10 deadlocks when every one of its threads runs a batched factorisation."""
-
-        def one(rows: list[Any]) -> list[Any]:
-            return apply(
-                equation,
-                *(row if v.batched else v.array for row, v in zip(rows, inputs, strict=True)),
-            )
-
-        rows = [jnp.moveaxis(value.array, -1, 0) if value.batched else None for value in inputs]
-        return [jnp.moveaxis(output, 0, -1) for output in lax.map(one, rows)]
+        if self.on_cpu:
+            return cpu_kernels.reduce(name, array, axes)
+        return cpu_kernels.REDUCTIONS[name][0](array, axes)
 
     # A rule returns None for a case that it leaves to `by_vmap`.
 
@@ -304,12 +249,6 @@ class _Batcher:
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
         carry, stacked = lax.scan(turn, as_carry(first), [v.array for v in scanned], **options)
         return [*map(Value, carry, flags), *_as_batched(stacked)]
-
-
-def _factorises(equation: JaxprEqn) -> bool:
-    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
-    is_solve = equation.primitive.name == "custom_linear_solve"
-    return is_solve or any(each.primitive.name in FACTORISATIONS for each in (equation, *inner))
 
 
 def _as_batched(arrays: Sequence[Any]) -> list[Value]:

@@ -64,7 +64,8 @@ class Programs:
         return Ends.of(ledger, history, np)
 
 
-@functools.lru_cache(maxsize=128)
-def programs_for(job: Job, device: Any, signature: Any) -> Programs:
+# A job's kernels take up to 3,500 of the 65,530 memory maps that Linux allows a process.
+@functools.lru_cache(maxsize=8)
+def programs_for(job: Job, devices: frozenset[Any], signature: Any) -> dict[Any, Programs]:
     """`signature` holds the shapes, dtypes and settings that compiled code depends on."""
-    return Programs(job, device)
+    return {device: Programs(job, device) for device in devices}

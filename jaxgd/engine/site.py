@@ -110,7 +110,7 @@ def survey(task: Task, record: Record) -> Site:
 
 
 def _grad_noise(problem: Problem, value: Array, hessian: Any, scales: Array) -> Array:
-    """What rounding x does to each slope. An offset in f, or an unrelated variable, adds nothing."""
+    """What rounding x does to each slope. An offset in f, or an unrelated variable, adds none."""
     eps, spans = problem.eps, problem.length
     sizes = scales * spans
     if isinstance(hessian, Array):

@@ -111,7 +111,7 @@ class _Blocks:
             (a.shape, a.dtype, a.weak_type) for a in map(jax.typeof, self.placed[workers[0]])
         )
         signature = (types, self.capacity, size, self.dtype, self.x64)
-        self.programs = {device: programs_for(job, device, signature) for device in self.placed}
+        self.programs = programs_for(job, frozenset(self.placed), signature)
         shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
         self.ends = jax.tree.map(_aligned_empty, shapes)
 

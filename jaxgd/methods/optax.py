@@ -94,7 +94,10 @@ class _Transformation(Method):
 
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
         unbounded = jnp.full_like(point.x, np.inf)
-        bounds = problem.bounds or (-unbounded, unbounded)
+        # Pressed variables are pinned, or a line search would meet a slope that it was not told of.
+        pressed = problem.pressed(point.x, point.grad)
+        sides = problem.bounds or (-unbounded, unbounded)
+        bounds = tuple(jnp.where(pressed, point.x, side) for side in sides)
         point = point._replace(grad=problem.projected(point.x, point.grad))
         x, state = self.traced_step(self.numbers, problem.objective, bounds, point, state)
-        return Proposal(x), state
+        return Proposal(jnp.where(pressed, point.x, x)), state

@@ -75,7 +75,11 @@ def test_clustering_finds_the_planted_groups(groups):
     )
     labels, count = cluster(points, np.full_like(points, 1e-6), truth != 0)
     assert (labels[truth == 0] == -1).all()
-    assert count == len(set(truth) - {0}) == len(np.unique((labels.astype(int) * groups + truth)[truth != 0]))
+    assert (
+        count
+        == len(set(truth) - {0})
+        == len(np.unique((labels.astype(int) * groups + truth)[truth != 0]))
+    )
 
 
 def test_find_minima_says_why_it_stopped():

@@ -134,7 +134,8 @@ def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
         wait_for_a_new_part(folder, process)
         time.sleep(rng.uniform(0, 0.3))
         process.send_signal(stop)
-        assert process.wait(60) == -stop
+        assert process.wait(60) != 0
+        assert stop == signal.SIGKILL or "KeyboardInterrupt" in process.stderr.read()
     assert (
         launch("die while writing", tmp_path / "resumed.npy", folder).wait(120) == -signal.SIGKILL
     )

@@ -149,11 +149,6 @@ def settle(
     def one_round(carry: Any) -> Any:
         ledger, history = carry
         for phase in phases_of(job, starts.shape[1]):
-            if phase == Phase.VALLEY:  # a shortcut, not worth compiling unasked
-                ledger = ledger._replace(
-                    phase=jnp.where(ledger.phase == phase, jnp.int32(Phase.PROBE), ledger.phase)
-                )
-                continue
             work = Work(arrays, places, ledger, *queue_for(phase, ledger.phase, jnp))
             changes, history = run_stage(job, phase, platform, work, history)
             ledger = ledger._replace(**changes)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.engine.checkpoint import Checkpoint
+from jaxgd.engine.saving.checkpoint import Checkpoint
 from jaxgd.engine.devices import read_devices
 from jaxgd.engine.grid import Ends, Grid
-from jaxgd.engine.identity import Identity
+from jaxgd.engine.saving.identity import Identity
 from jaxgd.engine.progress import Progress, is_watched
 from jaxgd.engine.sweep import Observer, sweep
 from jaxgd.engine.task import Job, Task

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from jaxgd.engine.lanes import across_lanes
+from jaxgd.engine.batching.lanes import across_lanes
 from jaxgd.linalg.dense import invert
 
 INDEX = np.array([3, 0, 3, 5])

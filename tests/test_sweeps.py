@@ -20,7 +20,8 @@ from objectives import himmelblau
 
 import jaxgd
 from jaxgd import Each, GradientDescent, Stop
-from jaxgd.engine import checkpoint, programs
+from jaxgd.engine import programs
+from jaxgd.engine.saving import checkpoint
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1001, 2))
 SCRIPT = Path(__file__).with_name("sweep_script.py")

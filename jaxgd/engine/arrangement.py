@@ -7,11 +7,16 @@ from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.problem.problem import traits
 
 _CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
-_CPU_NARROWEST = 32  # XLA unrolls shorter loops, and then does not vectorise them
+_CPU_NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
 _CPU_WIDEST = 1024
-_SMALL = 6  # variables
-_COSTLY = 10_000  # operations in one evaluation
 _CPU_MOST_BYTES = 2**25
+_FEW_LANES = 8  # enough to share the cost of dispatching each kernel
+_STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
+_STREAMING = 32  # multiplications for each element made, above which that reading dominates
+_LONG_ARRAYS = 256  # elements: one start's arrays fill the SIMD registers without lanes
+_SMALL = 6  # variables
+_FINE = 64  # variables
+_COSTLY = 10_000  # operations in one evaluation
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
 
@@ -19,6 +24,9 @@ _GPU_WIDEST = 2**17
 class Arrangement(NamedTuple):
     width: int
     ticks: int  # between refills; on a GPU, also between tests on the host
+    on_cpu: bool
+    rows_last: bool = False  # SIMD runs along one start's arrays, and not across the lanes
+    fuses: bool = False  # the work is so fine that it should be one kernel
 
 
 def arrange(
@@ -37,17 +45,31 @@ def arrange(
 
     if platform != "cpu":
         width = min(_GPU_WIDEST, _GPU_BYTES // lane_bytes, starts)
-        return Arrangement(max(width, 1), 2 * ticks)
-    # Lanes turn products with a shared matrix into one matrix product, which pays at any size.
-    most = _CPU_MOST_BYTES if kind.multiplies and not own_data else 8 * _CPU_CACHE_BYTES
-    is_few = starts < _CPU_NARROWEST // 2 or (phase == Phase.RESCUE and size > _SMALL)
+        return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
+
+    is_rare = phase in (Phase.RESCUE, Phase.PROBE)  # few starts come here
     is_shared = phase >= Phase.SCREEN and shares_verdicts(job, size, platform)
-    if kind.irregular or is_few or is_shared or _CPU_NARROWEST * lane_bytes > most:
-        return Arrangement(1, ticks)
-    fitting = min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
-    if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here
-        fitting = 0
-    return Arrangement(max(_CPU_NARROWEST, 1 << max(fitting.bit_length() - 1, 0)), ticks)
+    is_long = kind.largest >= _LONG_ARRAYS and not kind.gathers
+    # Gathers vectorise only across lanes, and a verdict's matrices are read only a few times.
+    room = _CPU_CACHE_BYTES * (8 if kind.gathers or phase >= Phase.SCREEN else 1)
+    is_few = starts < _CPU_NARROWEST // 2 or is_shared or (phase == Phase.RESCUE and size > _SMALL)
+    if not (kind.irregular or is_long or is_few) and _CPU_NARROWEST * lane_bytes <= room:
+        fitting = 0 if is_rare else min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
+        return Arrangement(max(_CPU_NARROWEST, _power_of_two(fitting)), ticks, True, fuses=True)
+
+    if kind.irregular or is_rare or phase >= Phase.SCREEN:
+        width = 1
+    elif kind.matrix_operations >= _STREAMING * kind.largest and not own_data and gradients == 1:
+        width = min(_STREAMING_LANES, _CPU_MOST_BYTES // lane_bytes, starts)
+    else:
+        width = min(_FEW_LANES, 4 * _CPU_CACHE_BYTES // lane_bytes, starts // 4)
+    width = _power_of_two(width)
+    is_fine = width == 1 and kind.operations < _COSTLY and size < _FINE and phase != Phase.PROBE
+    return Arrangement(width, ticks, True, rows_last=True, fuses=is_fine)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
 def _own_data(job: Job) -> int:
@@ -72,8 +94,8 @@ def shares_verdicts(job: Job, size: int, platform: str) -> bool:
 def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
     """The most starts in one block: a power of two, so that similar sweeps share their programs."""
     rows, elements = (2**14, 2**20) if platform == "cpu" else (2**21, 2**25)
-    fitting = max(elements // (size + job.history * (size + 2) // 8), 1)
-    return min(rows, 1 << (fitting.bit_length() - 1), 1 << (share - 1).bit_length())
+    fitting = elements // (size + job.history * (size + 2) // 8)
+    return min(rows, _power_of_two(fitting), 1 << (share - 1).bit_length())
 
 
 def estimated_seconds(job: Job, size: int, platform: str) -> float:

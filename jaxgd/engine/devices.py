@@ -1,11 +1,15 @@
 """Which devices do the work, and how several share it."""
 
+import contextlib
+import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
+import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
@@ -49,6 +53,29 @@ def workers_on(devices: Devices, leave_a_core: bool) -> list[Any]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = max(cores or 1, len(local)) - leave_a_core
     return [local[n % len(local)] for n in range(max(count, 1))]
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads the LAPACK that JAX calls)
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+_limiting = threading.Lock()
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """With a thread on every core already, LAPACK's own threads only get in the way.
+
+    The limit holds for the whole process, so of sweeps that overlap only the first sets it.
+    """
+    with contextlib.ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 def share_of(process: int, devices: Devices, rows: int) -> range:

@@ -1,5 +1,6 @@
 """The lane pool: a queue of starts worked through a fixed number at a time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd.engine import descent
-from jaxgd.engine.lanes import across_lanes
+from jaxgd.engine.arrangement import Arrangement
+from jaxgd.engine.batching.lanes import across_lanes
+from jaxgd.engine.batching.one_kernel import as_one_kernel
+from jaxgd.engine.batching.rows import Stored, store, with_rows_last
 from jaxgd.engine.task import Job, Record, Task
 from jaxgd.methods.protocol import Method
 from jaxgd.problem.problem import traits
@@ -28,8 +32,14 @@ class Work(NamedTuple):
 class Pool:
     """Lanes over one block of work. A width of 1 is a plain loop, with no lane axis."""
 
-    def __init__(self, job: Job, work: Work, width: int, on_cpu: bool) -> None:
-        self.job, self.work, self.width, self.on_cpu = job, work, width, on_cpu
+    def __init__(self, job: Job, work: Work, arrangement: Arrangement) -> None:
+        self.job, self.work, self.arrangement = job, work, arrangement
+        self.width = width = arrangement.width
+        self.lanes_last = width > 1 and not arrangement.rows_last
+        self.stored = [
+            store(array) if arrangement.rows_last and not axes else Stored.plain(array)
+            for array, axes in zip(work.arrays, job.axes, strict=True)
+        ]
         self.nowhere = len(work.queue)  # writes to this row are dropped
         self.offsets = jnp.int32(0) if width == 1 else jnp.arange(width, dtype=jnp.int32)
 
@@ -41,10 +51,14 @@ class Pool:
 
     def take(self, table: Array, rows: Array) -> Array:
         taken = table.at[rows].get(mode="clip", wrap_negative_indices=False)
-        return taken if self.width == 1 else jnp.moveaxis(taken, 0, -1)
+        return jnp.moveaxis(taken, 0, -1) if self.lanes_last else taken
 
     def put(self, table: Array, rows: Any, values: Array) -> Array:
-        values = values if self.width == 1 else jnp.moveaxis(values, -1, 0)
+        if self.width == 1:  # a plain loop has no idle lane, and so no write to drop
+            begins = [*jax.tree.leaves(rows), *[jnp.int32(0)] * values.ndim]
+            update = lax.expand_dims(values.astype(table.dtype), range(table.ndim - values.ndim))
+            return lax.dynamic_update_slice(table, update, begins, allow_negative_indices=False)
+        values = jnp.moveaxis(values, -1, 0) if self.lanes_last else values
         return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
 
     def records(self, rows: Array) -> Record:
@@ -71,9 +85,26 @@ class Pool:
             ]
             return function(self.job.task(arrays), inputs[1])
 
-        if self.width == 1:
+        if self.lanes_last:
+            return across_lanes(one, self.work.arrays, (own, lanes), self.arrangement.on_cpu)
+        if not self.arrangement.rows_last:
             return one(self.work.arrays, (own, lanes))
-        return across_lanes(one, self.work.arrays, (own, lanes), self.on_cpu)
+        run = functools.partial(with_rows_last, one, self.stored, self.work.length >= 0, self.arrangement.fuses)
+        return (run if self.width == 1 else jax.vmap(run))((own, lanes))
+
+    def where(self, chosen: Array, new: PyTree, old: PyTree) -> PyTree:
+        if self.width == 1:  # a plain loop always takes the next start
+            return new
+
+        def pick(a: Array, b: Array) -> Array:
+            lane_axis = b.ndim - 1 if self.lanes_last else 0
+            return lax.select(lax.broadcast_in_dim(chosen, b.shape, (lane_axis,)), a, b)
+
+        return jax.tree.map(pick, new, old)
+
+    def compute(self, function: Callable[[], PyTree]) -> PyTree:
+        """Work on the lanes, between a read of the ledger and a write."""
+        return as_one_kernel(function) if self.arrangement.fuses and self.lanes_last else function()
 
     def keep_kernels_apart(self, count: Array) -> Array:
         """The counter of a loop, unchanged.
@@ -81,7 +112,7 @@ class Pool:
         XLA may compile a whole loop as one kernel, in which gathers do not vectorise. It never
         does if the loop sorts.
         """
-        applies = self.on_cpu and self.width > 1 and traits(self.job.outline.objective).gathers
+        applies = self.arrangement.on_cpu and self.lanes_last and traits(self.job.outline.objective).gathers
         return lax.sort(jnp.stack([count, count + 1]))[0] if applies else count
 
     def visit(
@@ -91,7 +122,8 @@ class Pool:
 
         def turn(number: Array, tables: dict[str, Array]) -> dict[str, Array]:
             rows, targets = self.rows(number * self.width + self.offsets)
-            values = update(self.own_arrays(rows), self.records(rows))
+            own, records = self.own_arrays(rows), self.records(rows)
+            values = self.compute(lambda: update(own, records))
             return {name: self.put(tables[name], targets, values[name]) for name in tables}
 
         tables = {name: getattr(self.work.ledger, name) for name in fields}
@@ -101,11 +133,10 @@ class Pool:
     def descend(
         self,
         method_of: Callable[[Task], Method],
-        ticks: int,
         history: Array | None,
         with_values: bool,
     ) -> tuple[dict[str, Array], Array | None]:
-        """Run each queued start to its end. After every `ticks`, ended lanes take new starts."""
+        """Run each queued start to its end. Every few ticks, ended lanes take new starts."""
 
         ledger, size = self.work.ledger, self.work.ledger.x.shape[1]
         # Packed, since every table costs a gather and a scatter at each refill.
@@ -134,8 +165,8 @@ class Pool:
             order = jnp.int32(1) if self.width == 1 else jnp.cumsum(free, dtype=jnp.int32)
             rows, new_targets = self.rows(issued + order - 1)
             issued += order if self.width == 1 else order[-1]
-            targets, (own, runs) = _where(free, (new_targets, load(rows)), (targets, lanes))
-            runs, history = self._advance(method_of, ticks, own, runs, targets, history)
+            targets, (own, runs) = self.where(free, (new_targets, load(rows)), (targets, lanes))
+            runs, history = self._advance(method_of, own, runs, targets, history)
             free = (runs.status != descent.RUNNING) | (targets == self.nowhere)
             written = jnp.where(free, targets, self.nowhere)
             tables = tuple(map(self.put, tables, (written,) * 2, self.each(end, own, runs)))
@@ -164,7 +195,6 @@ class Pool:
     def _advance(
         self,
         method_of: Callable[[Task], Method],
-        ticks: int,
         own: list[Array],
         runs: descent.Run,
         targets: Array,
@@ -179,12 +209,8 @@ class Pool:
             return self.keep_kernels_apart(count) + 1, runs, history
 
         def unfinished(carry: Any) -> Array:
-            return carry[1].status == descent.RUNNING if self.width == 1 else carry[0] < ticks
+            return carry[1].status == descent.RUNNING if self.width == 1 else carry[0] < self.arrangement.ticks
 
-        return lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
-
-
-def _where(chosen: Array, new: PyTree, old: PyTree) -> PyTree:
-    if chosen.ndim == 0:  # a plain loop always takes the next start
-        return new
-    return jax.tree.map(lambda a, b: lax.select(jnp.broadcast_to(chosen, b.shape), a, b), new, old)
+        return self.compute(
+            lambda: lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from jaxgd.engine.arrangement import shares_verdicts
 from jaxgd.engine.grid import Ends
 from jaxgd.engine.pool import Work
-from jaxgd.engine.sharing import share_verdicts
+from jaxgd.engine.verdict.sharing import share_verdicts
 from jaxgd.engine.stages import open_ledger, queue_for, run_stage
 from jaxgd.engine.task import Job, Phase
 

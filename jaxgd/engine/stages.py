@@ -8,14 +8,17 @@ from jax import Array, lax
 
 from jaxgd.engine import descent
 from jaxgd.engine.arrangement import arrange, shares_verdicts
+from jaxgd.engine.batching.one_kernel import as_one_kernel
 from jaxgd.engine.pool import Pool, Work
-from jaxgd.engine.probe import probe
-from jaxgd.engine.screen import screen
+from jaxgd.engine.verdict.probe import probe
+from jaxgd.engine.verdict.screen import screen
 from jaxgd.engine.task import Job, Phase, Record, Task
+from jaxgd.engine.verdict.site import going_on
 from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.status import Status
 from jaxgd.trees import usual_promotion
 
+_CHEAP_HESSIAN = 64  # variables; beyond, a second Hessian costs more than compiling the valley test
 _SCREENED = (
     "degenerate",
     "singular",
@@ -43,11 +46,15 @@ def phases_of(job: Job, size: int) -> list[Phase]:
         Phase.SPRINT: task.method.is_formula and untested and not task.own_test and not job.history,
         Phase.DESCEND: True,
         Phase.RESCUE: task.rescue is not None,
-        Phase.SCREEN: size <= DENSE_LIMIT,
+        Phase.SCREEN: size <= _CHEAP_HESSIAN,
         Phase.VALLEY: 1 < size <= DENSE_LIMIT,
         Phase.PROBE: True,
     }
     return [phase for phase in needed if needed[phase]]
+
+
+def first_verdict(job: Job, size: int) -> Phase:
+    return next(phase for phase in phases_of(job, size) if phase >= Phase.SCREEN)
 
 
 def open_ledger(job: Job, starts: Any, meant: Any, xp: Any) -> tuple[Record, Any]:
@@ -79,22 +86,30 @@ def run_stage(
     job: Job, phase: Phase, platform: str, work: Work, history: Array | None
 ) -> tuple[dict[str, Array], Array | None]:
     """The fields of the ledger that one stage changes, and the history."""
-    ledger = work.ledger
-    starts, size = ledger.x.shape
-    width, ticks = arrange(job, phase, size, ledger.x.dtype.itemsize, starts, platform)
-    pool = Pool(job, work, width, platform == "cpu")
+    starts, size = work.ledger.x.shape
+    arrangement = arrange(job, phase, size, work.ledger.x.dtype.itemsize, starts, platform)
+
+    def run() -> Any:
+        return _stage(Pool(job, work, arrangement), phase, platform, history)
+
+    return as_one_kernel(run) if arrangement.fuses and arrangement.width == 1 else run()
+
+
+def _stage(pool: Pool, phase: Phase, platform: str, history: Array | None) -> Any:
+    job, work, ledger = pool.job, pool.work, pool.work.ledger
+    size = ledger.x.shape[1]
     if phase in _EXAMINERS:
         fields, examine = _EXAMINERS[phase]
         return pool.visit(fields, lambda own, records: pool.each(examine, own, records)), history
 
-    verdict = jnp.int32(Phase.SCREEN if size <= DENSE_LIMIT else Phase.PROBE)
+    verdict = jnp.int32(first_verdict(job, size))
     if phase == Phase.SPRINT:
         return _sprint(pool, job.task(work.arrays).max_steps, verdict), history
 
     def method_of(task: Task) -> Any:
         return task.rescue if phase == Phase.RESCUE else task.method
 
-    changes, history = pool.descend(method_of, ticks, history, shares_verdicts(job, size, platform))
+    changes, history = pool.descend(method_of, history, shares_verdicts(job, size, platform))
     return changes | {"phase": jnp.where(ledger.phase == phase, verdict, ledger.phase)}, history
 
 
@@ -131,6 +146,8 @@ def _sprint(pool: Pool, steps: Array, verdict: Array) -> dict[str, Array]:
 def queue_for(phase: Phase, phases: Any, xp: Any) -> tuple[Any, Any]:
     """The rows that wait for a stage, padded, and their number."""
     waiting = phases == int(phase)
+    if len(phases) == 1:
+        return xp.zeros(1, xp.int32), waiting[0].astype(xp.int32)
     if xp is jnp:
         return jnp.nonzero(waiting, size=len(phases))[0].astype(jnp.int32), jnp.sum(
             waiting, dtype=jnp.int32
@@ -146,13 +163,32 @@ def settle(
 ) -> tuple[Record, Array | None]:
     """Every stage in one traceable loop. `sweep` runs the same stages from the host."""
 
-    def one_round(carry: Any) -> Any:
+    phases = phases_of(job, starts.shape[1])
+    verdict = first_verdict(job, starts.shape[1])
+    usual = [phase for phase in phases if phase <= Phase.DESCEND or phase == verdict]
+
+    def run(chosen: list[Phase], carry: Any) -> Any:
         ledger, history = carry
-        for phase in phases_of(job, starts.shape[1]):
+        for phase in chosen:
             work = Work(arrays, places, ledger, *queue_for(phase, ledger.phase, jnp))
             changes, history = run_stage(job, phase, platform, work, history)
             ledger = ledger._replace(**changes)
         return ledger, history
 
-    unfinished = lambda carry: jnp.any(carry[0].phase != Phase.DONE)  # noqa: E731
-    return lax.while_loop(unfinished, one_round, open_ledger(job, starts, meant, jnp))
+    def unfinished(carry: Any) -> Array:
+        return jnp.any(carry[0].phase != Phase.DONE)
+
+    def rounds(carry: Any) -> Any:
+        return lax.while_loop(unfinished, functools.partial(run, needed), carry)
+
+    def usual_stages() -> Any:
+        carry = run(usual, open_ledger(job, starts, meant, jnp))
+        return carry, unfinished(carry)
+
+    if len(starts) > 1 or platform != "cpu":
+        needed = phases
+        return rounds(open_ledger(job, starts, meant, jnp))
+    # A lone start is over in microseconds, so it must not so much as enter the rare stages.
+    needed = [phase for phase in phases if phase >= going_on(job.outline)]
+    carry, is_doubtful = as_one_kernel(usual_stages)
+    return lax.cond(is_doubtful, rounds, lambda carry: carry, carry)

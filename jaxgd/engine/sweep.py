@@ -15,10 +15,10 @@ import jax
 import numpy as np
 
 from jaxgd.engine.arrangement import arrange, block_capacity, estimated_seconds
-from jaxgd.engine.devices import Devices, device_of, exchange, share_of, workers_on
+from jaxgd.engine.devices import Devices, device_of, exchange, serial_blas, share_of, workers_on
 from jaxgd.engine.grid import Ends, Grid, clipped_starts, merge_axes
 from jaxgd.engine.programs import programs_for
-from jaxgd.engine.stages import phases_of
+from jaxgd.engine.stages import first_verdict
 from jaxgd.engine.task import Job, Phase
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
@@ -56,6 +56,8 @@ def sweep(
         for observer in observers:
             observer.begin(blocks.ends, finished)
             stack.callback(observer.close)
+        if len(blocks.workers) > 1 and devices[0].platform == "cpu":
+            stack.enter_context(serial_blas())
         share = share_of(jax.process_index(), devices, grid.size)
         for rows in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
             for observer in observers:
@@ -95,7 +97,7 @@ class _Blocks:
             job, Phase.DESCEND, size, self.dtype.itemsize, self.capacity, platform
         ).width
         self.estimate = estimated_seconds(job, size, platform)
-        self.verdict = next(phase for phase in phases_of(job, size) if phase >= Phase.SCREEN)
+        self.verdict = first_verdict(job, size)
 
         self.tables = [
             merge_axes(array, axes) for array, axes in zip(arrays, job.axes, strict=True)

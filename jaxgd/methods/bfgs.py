@@ -45,7 +45,7 @@ class BFGS(Method):
         held = problem.pressed(point.x, point.grad)
 
         def downhill(inverse: Array, held: Array) -> Array:
-            return jnp.where(held, 0, -matmul(inverse, jnp.where(held, 0, point.grad)))
+            return jnp.where(held, 0, -matmul(jnp.where(held, 0, point.grad), inverse))
 
         def detach_another(carry: Any) -> Any:
             count, inverse, held, _ = carry
@@ -69,7 +69,7 @@ class BFGS(Method):
     ) -> Any:
         before, inverse = state
         search, pair = line_search.update(problem, point, trial, outcome, before)
-        image = matmul(inverse, pair.change)
+        image = matmul(pair.change, inverse)
         fit = line_search.fit_ratio(pair, image)
         scale = jnp.where(before.learnt, jnp.maximum(fit, 1), fit)
         # The rank-two update is s wᵀ + w sᵀ, and zero for a pair that is not usable.

@@ -11,7 +11,9 @@ from jax import Array, lax
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.traits import Traits, traits_of
 
-_ELEMENTS_AT_ONCE = 2**22  # bounds the memory of a Hessian's or Jacobian's intermediates
+# For the intermediates of a Hessian or Jacobian: what stays in a cache, and the most allowed.
+_ELEMENTS_AT_ONCE = (2**16, 2**22)
+_LEAST_COLUMNS = 16  # for products with a shared matrix to run at full speed
 
 
 def traits(objective: Objective) -> Traits:
@@ -54,7 +56,7 @@ class Problem:
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         if traits(self.objective).reverse:
             return jax.value_and_grad(self.value)(x)
-        value, grad = self._columns(lambda v: jax.jvp(self.value, (x,), (v,)))
+        value, grad = self._columns(self.value, x)
         return value, grad
 
     def grad(self, x: Array) -> Array:
@@ -110,18 +112,27 @@ class Problem:
 
     def _with_derivative(self, function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
         if traits(self.objective).forward:
-            return self._columns(lambda v: jax.jvp(function, (x,), (v,)))
+            return self._columns(function, x)
         unit_vectors = jnp.eye(self.size, dtype=x.dtype)
         return function(x), lax.map(lambda v: self.difference(function, x, v), unit_vectors)
 
-    def _columns(self, push: Callable[[Array], Any]) -> tuple[Any, Any]:
-        """The primal of `push`, and its tangents along every axis, in bounded memory."""
+    def _columns(self, function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
+        """A function's value, and its derivatives along every axis, in bounded memory."""
+
+        def push(v: Array) -> Any:
+            return jax.jvp(function, (x,), (v,))
+
         unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
         kind = traits(self.objective)
-        at_once = 1 if kind.irregular else max(1, _ELEMENTS_AT_ONCE // max(1, kind.largest))
+        cached, most = (elements // max(1, kind.largest) for elements in _ELEMENTS_AT_ONCE)
+        at_once = 1 if kind.irregular else max(1, cached, min(most, _LEAST_COLUMNS))
         if at_once >= self.size:
             return jax.vmap(push, out_axes=(None, 0))(unit_vectors)
-        tangents = lax.map(
-            lambda v: push(v)[1], unit_vectors, batch_size=at_once if at_once > 1 else None
-        )
-        return push(unit_vectors[0])[0], tangents
+        if at_once == 1:
+            return push(unit_vectors[0])[0], lax.map(lambda v: push(v)[1], unit_vectors)
+        # Equal batches, so that their code is compiled once.
+        batches = -(-self.size // at_once)
+        padded = jnp.eye(batches * -(-self.size // batches), self.size, dtype=x.dtype)
+        primal, linear = jax.linearize(function, x)
+        tangents = lax.map(jax.vmap(linear), padded.reshape(batches, -1, self.size))
+        return primal, jax.tree.map(lambda t: lax.collapse(t, 0, 2)[: self.size], tangents)

@@ -6,7 +6,6 @@ time with the lanes kept last. Equations without a rule go through `jax.vmap`.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,22 +15,26 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxgd.engine import cpu_kernels, trig
-from jaxgd.problem.tracing import CUSTOM_RULES, apply, interpret
+from jaxgd.engine.batching import cpu_kernels
+from jaxgd.engine.batching.equations import (
+    ELEMENTWISE,
+    called_code,
+    dtype_of,
+    factorises,
+    product_as_sum,
+    scan_options,
+    shape_of,
+    split_scan,
+    split_while,
+)
+from jaxgd.problem.tracing import apply, interpret
 from jaxgd.trees import PyTree
 
-_ELEMENTWISE = frozenset(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil convert_element_type
-    copy cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt imag integer_pow
-    is_finite le lgamma log log1p logistic lt max min mul ne neg not one_minus_square or pow real
-    rem round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
-)
 # Their parameters count axes from the front, so one more axis at the back changes nothing.
 _AXIS_BLIND = frozenset(
     """concatenate reduce_and reduce_or reduce_prod rev split squeeze
     stack unstack""".split()  # noqa: SIM905
 )
-_FUSED_PRODUCTS = 2**16  # up to this many multiplications, a fused loop beats batched products
 _FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
 
 
@@ -61,17 +64,16 @@ class _Batcher:
 
     def equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         name, params = equation.primitive.name, equation.params
-        if name == "jit" or name in CUSTOM_RULES:  # derivatives were taken before batching
-            return self.run(params["jaxpr" if name == "jit" else "call_jaxpr"], inputs)
+        if (body := called_code(equation)) is not None:
+            return self.run(body, inputs)
         if not any(value.batched for value in inputs):
             return [Value(out, False) for out in apply(equation, *(v.array for v in inputs))]
         if name in ("while", "scan"):
             return (self.while_loop if name == "while" else self.scan)(equation, inputs)
-        is_transcendental = name in cpu_kernels.TRANSCENDENTALS and self.on_cpu
-        if is_transcendental and _dtype(equation.invars[0]) in trig.PLANS:
-            outputs = [cpu_kernels.transcendental(name, inputs[0].array)]
-        elif name in _ELEMENTWISE:
-            shape = _shape(equation.outvars[0])
+        if self.on_cpu and cpu_kernels.is_transcendental(equation):
+            outputs = [cpu_kernels.transcendental(equation, inputs[0].array)]
+        elif name in ELEMENTWISE:
+            shape = shape_of(equation.outvars[0])
             outputs = apply(
                 equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
             )
@@ -98,7 +100,7 @@ class _Batcher:
         return lax.broadcast_in_dim(array, full, axes)
 
     def by_vmap(self, equation: JaxprEqn, inputs: list[Value]) -> list[Any]:
-        if self.on_cpu and cpu_kernels.factorises(equation):
+        if self.on_cpu and factorises(equation):
             return cpu_kernels.one_by_one(equation, inputs)
         axes = tuple(-1 if value.batched else None for value in inputs)
         batched = jax.vmap(functools.partial(apply, equation), axes, -1)
@@ -137,7 +139,7 @@ class _Batcher:
     def rule_dynamic_slice(self, equation: JaxprEqn, x: Value, *begins: Value) -> Any:
         if not begins or any(begin.batched for begin in begins):
             return None
-        indices = [*(begin.array for begin in begins), np.zeros((), _dtype(equation.invars[1]))]
+        indices = [*(begin.array for begin in begins), np.zeros((), dtype_of(equation.invars[1]))]
         sizes = (*equation.params["slice_sizes"], self.width)
         return lax.dynamic_slice(x.array, indices, sizes, allow_negative_indices=False)
 
@@ -146,7 +148,7 @@ class _Batcher:
             return None
         params = equation.params
         numbers = params["dimension_numbers"]
-        offsets = (*numbers.offset_dims, len(_shape(equation.outvars[0])))
+        offsets = (*numbers.offset_dims, len(shape_of(equation.outvars[0])))
         changes = {
             "dimension_numbers": numbers._replace(offset_dims=offsets),
             "slice_sizes": (*params["slice_sizes"], self.width),
@@ -157,7 +159,7 @@ class _Batcher:
         if indices.batched:
             return None
         numbers = equation.params["dimension_numbers"]
-        window = (*numbers.update_window_dims, len(_shape(equation.invars[2])))
+        window = (*numbers.update_window_dims, len(shape_of(equation.invars[2])))
         changes = {"dimension_numbers": numbers._replace(update_window_dims=window)}
         operands = self.widen(x), indices.array, self.widen(updates)
         return equation.primitive.bind(*operands, **equation.params | changes)
@@ -165,39 +167,14 @@ class _Batcher:
     rule_scatter_add = rule_scatter
 
     def rule_dot_general(self, equation: JaxprEqn, a: Value, b: Value) -> Any:
-        """A small product, as a broadcast multiplication and a sum."""
-        summed, paired = equation.params["dimension_numbers"]
-        shapes = [_shape(var) for var in equation.invars]
-        output = equation.outvars[0]
-        full = (*(shapes[0][axis] for axis in summed[0]), *_shape(output))
-        limit = _FUSED_PRODUCTS if a.batched and b.batched else _FUSED_SHARED_PRODUCTS
-        alike = all(_dtype(var) == _dtype(output) != np.bool_ for var in equation.invars)
-        if math.prod(full) > limit or not alike:
-            return None
-        common = len(summed[0]) + len(paired[0])
-        factors, place = [], common
-        for value, shape, own_summed, own_paired in zip(
-            (a, b), shapes, summed, paired, strict=True
-        ):
-            order = [*own_summed, *own_paired]
-            order += [axis for axis in range(len(shape)) if axis not in order]
-            free = range(place, place + len(shape) - common)
-            place += len(free)
-            lane = [len(shape)] * value.batched
-            array = lax.transpose(value.array, [*order, *lane])
-            axes = (*range(common), *free, *[len(full)] * value.batched)
-            factors.append(lax.broadcast_in_dim(array, (*full, self.width), axes))
-        return self.reduce("reduce_sum", lax.mul(*factors), tuple(range(len(summed[0]))))
+        limit = cpu_kernels.FUSED_PRODUCTS if a.batched and b.batched else _FUSED_SHARED_PRODUCTS
+        code = product_as_sum(equation, limit)
+        return None if code is None else self.run(code, [a, b])[0].array
 
     def while_loop(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         """Runs until every lane has finished. Those that finish early keep their values."""
         params = equation.params
-        split = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
-        test_inputs, body_inputs, first = (
-            inputs[: split[0]],
-            inputs[slice(*split)],
-            inputs[split[1] :],
-        )
+        test_inputs, body_inputs, first = split_while(equation, inputs)
 
         def going(carry: list[Any]) -> Any:
             test = self.run(params["cond_jaxpr"], test_inputs + _as_batched(carry))
@@ -216,16 +193,9 @@ class _Batcher:
         return _as_batched(lax.while_loop(lambda s: jnp.any(s[0]), turn, (going(carry), carry))[1])
 
     def scan(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
-        params = equation.params
-        body = params["jaxpr"]
-        # Scanned inputs and outputs have one more axis outside the body than inside.
-        carried = _count_alike(equation.outvars, body.jaxpr.outvars)
-        fixed = _count_alike(equation.invars, body.jaxpr.invars) - carried
-        constants, first, scanned = (
-            inputs[:fixed],
-            inputs[fixed : fixed + carried],
-            inputs[fixed + carried :],
-        )
+        body = equation.params["jaxpr"]
+        constants, first, scanned = split_scan(equation, inputs)
+        carried = len(first)
         flags = [value.batched for value in first]
         while True:  # a counter must stay unbatched, or slices by it would become gathers
             reached = _reached(
@@ -246,25 +216,13 @@ class _Batcher:
             outputs = self.run(body, [*constants, *map(Value, carry, flags), *sliced])
             return as_carry(outputs[:carried]), [self.widen(value) for value in outputs[carried:]]
 
-        options = {name: params[name] for name in ("length", "reverse", "unroll")}
+        options = scan_options(equation)
         carry, stacked = lax.scan(turn, as_carry(first), [v.array for v in scanned], **options)
         return [*map(Value, carry, flags), *_as_batched(stacked)]
 
 
 def _as_batched(arrays: Sequence[Any]) -> list[Value]:
     return [Value(array, True) for array in arrays]
-
-
-def _shape(var: Any) -> tuple[int, ...]:
-    return var.aval.shape
-
-
-def _dtype(var: Any) -> np.dtype:
-    return var.aval.dtype
-
-
-def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-    return sum(_shape(a) == _shape(b) for a, b in zip(outer, inner, strict=True))
 
 
 def _reached(closed: ClosedJaxpr, flags: list[bool]) -> list[bool]:

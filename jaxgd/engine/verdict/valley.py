@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.site import Site
+from jaxgd.engine.verdict.site import Site
 from jaxgd.linalg.dense import diagonal, matmul, norm, unit
 from jaxgd.linalg.scaling import scatter
 

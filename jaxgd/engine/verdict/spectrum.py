@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgd.engine.site import Site
+from jaxgd.engine.verdict.site import Site
 from jaxgd.linalg.dense import dot, matmul
 from jaxgd.linalg.krylov import conjugate_gradients, lowest_eigenpairs
 from jaxgd.linalg.scaling import scatter

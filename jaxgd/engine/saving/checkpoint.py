@@ -16,7 +16,7 @@ from typing import IO, Any
 import numpy as np
 
 from jaxgd.engine.grid import Ends
-from jaxgd.engine.identity import Identity, digest
+from jaxgd.engine.saving.identity import Identity, digest
 
 FORMAT = 1
 _MANIFEST = "sweep.json"

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
+from jaxgd.engine.verdict.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.task import Phase, Record, Task
-from jaxgd.engine.valley import is_level_valley
+from jaxgd.engine.verdict.valley import is_level_valley
 from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status
+from jaxgd.trees import only_if
 
 _MISMATCH = 0.1
 
@@ -17,7 +18,7 @@ _MISMATCH = 0.1
 def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, Array]:
     """Settle the plain cases of a small problem, and pass the doubtful ones on to be probed.
 
-    Symmetric minima take twice the code, so they are left to a second pass `with_valleys`.
+    Symmetric minima take twice the code, so they are examined only `with_valleys`.
     """
     site = survey(task, record)
     record, eps = site.record, site.problem.eps
@@ -45,7 +46,11 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     if weak is None:
         converged, again = converged & ~has_weak, again & (sloped | ~has_weak)
     else:
-        converged &= is_level_valley(site, weak, inverse, value_accuracy) & ~site.has_run_off()
+
+        def is_symmetric() -> Array:
+            return is_level_valley(site, weak, inverse, value_accuracy) & ~site.has_run_off()
+
+        converged = only_if(converged & has_weak, is_symmetric, converged)
     again &= ~broken & ~(close & polished) & (sloped | sound)
     # A stall may hide a way down that only probes find.
     finished = broken | converged | (sloped & ~again & (record.status != Status.STALLED))
@@ -85,7 +90,8 @@ def _split_inverse(site: Site, with_valleys: bool) -> tuple[Array, Array | None,
         return inverse, None, positive, has_weak
 
     strong = eye - shift * inverse
-    return matmul(matmul(inverse, strong), strong), shift * inverse, positive, has_weak
+    curved = only_if(has_weak, lambda: matmul(matmul(inverse, strong), strong), inverse)
+    return curved, jnp.where(has_weak, shift * inverse, 0), positive, has_weak
 
 
 def _is_quadratic(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.site import CLOSE, Site
+from jaxgd.engine.verdict.site import CLOSE, Site
 from jaxgd.linalg.dense import dot
 
 _GROWTH = 3.7  # 4 would land on the periods of a cosine

@@ -1,0 +1,1 @@
+"""Checkpoints, and knowing the sweep that one belongs to."""

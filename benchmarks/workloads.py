@@ -61,27 +61,24 @@ def gaussian_process(rows):
     return loss, 3
 
 
+def lotka_volterra(t, y, rates):
+    return y * jnp.array([rates[0] - rates[1] * y[1], rates[2] * y[0] - rates[3]])
+
+
 def predator_prey():
     def solution(p):
-        rates = jnp.exp(p)
-        term = diffrax.ODETerm(
-            lambda t, y, _: y * jnp.array([rates[0] - rates[1] * y[1], rates[2] * y[0] - rates[3]])
-        )
-        options = {
-            "saveat": diffrax.SaveAt(ts=jnp.linspace(0, 5, 20)),
-            "max_steps": 512,
-            "throw": False,
-        }
-        control = diffrax.PIDController(1e-7, 1e-9)
         return diffrax.diffeqsolve(
-            term,
+            diffrax.ODETerm(lotka_volterra),
             diffrax.Tsit5(),
-            0,
-            5,
-            0.1,
-            jnp.array([2.0, 1.0]),
-            stepsize_controller=control,
-            **options,
+            t0=0,
+            t1=5,
+            dt0=0.1,
+            y0=jnp.array([2.0, 1.0]),
+            args=jnp.exp(p),
+            saveat=diffrax.SaveAt(ts=jnp.linspace(0, 5, 20)),
+            stepsize_controller=diffrax.PIDController(1e-7, 1e-9),
+            max_steps=512,
+            throw=False,
         ).ys
 
     data = solution(jnp.array([0.2, -0.1, -0.3, 0.1])) + RNG.normal(0, 0.05, (20, 2))

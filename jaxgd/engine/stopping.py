@@ -7,9 +7,10 @@ from jax import Array
 
 from jaxgd.linalg.dense import dot
 from jaxgd.methods.protocol import Outcome, Point, Proposal
-from jaxgd.problem.problem import Problem
+from jaxgd.problem.problem import Problem, traits
 
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
+_ROUGHNESS = 1e-6  # of a value from an adaptive inner solve; Hager and Zhang allow the same
 _MOST_REJECTIONS = 200
 _NOT_YET_MOVED = -(2**30)
 
@@ -89,7 +90,10 @@ def judge_descent(
     lowest = jnp.minimum(watch.lowest, point.value)
     blind = ((predicted <= noise) & (trial.value <= lowest + noise) & (fall <= noise)) | (fall == 0)
     # Terms that cancel make a value noisier than its size suggests, by up to eps * stiffness.
-    short = (predicted <= eps * stiffness) & (jnp.abs(fall) <= 4 * eps * stiffness + noise)
+    blur = eps * stiffness
+    if traits(problem.objective).iterates:
+        blur += _ROUGHNESS * jnp.minimum(jnp.abs(point.value), stiffness)
+    short = (predicted <= blur) & (jnp.abs(fall) <= 4 * blur + noise)
     unseen = blind | (short & (jnp.abs(new_slope) <= 0.9 * jnp.abs(slope)))
     decrease = jnp.where(finite, jnp.where(unseen, -(slope + new_slope) / 2, fall), jnp.nan)
     ratio = decrease / predicted

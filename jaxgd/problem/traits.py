@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxgd.problem.tracing import Code, equations
+from jaxgd.problem.jaxprs import equations
+from jaxgd.problem.tracing import Code
 
 FACTORISATIONS = frozenset(
     "cholesky eig eigh geqrf lu qr schur svd triangular_solve tridiagonal_solve".split()  # noqa: SIM905
@@ -25,6 +26,7 @@ class Traits:
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
+    iterates: bool  # has a loop of unknown length, whose tolerance may leave the value rough
     gathers: bool
     fans_out: bool  # an FFT or a batch of factorisations, which waits on XLA's own CPU threads
     forward: bool  # whether forward-mode and second derivatives exist
@@ -76,6 +78,7 @@ def traits_of(code: Code, constants: int) -> Traits:
         matrix_operations,
         largest,
         irregular,
+        "while" in names,
         "gather" in names,
         fans_out,
         forward,

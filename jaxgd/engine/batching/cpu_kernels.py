@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxgd.engine.batching import elementary
 from jaxgd.engine.batching.equations import dtype_of
-from jaxgd.problem.tracing import apply
+from jaxgd.problem.jaxprs import apply
 from jaxgd.trees import only_if
 
 REDUCTIONS: dict[str, Any] = {

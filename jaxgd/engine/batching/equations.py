@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxgd.problem.tracing import CUSTOM_RULES, equations
+from jaxgd.problem.jaxprs import CUSTOM_RULES, equations
 from jaxgd.problem.traits import FACTORISATIONS
 
 ELEMENTWISE = frozenset(

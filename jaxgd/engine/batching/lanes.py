@@ -27,7 +27,7 @@ from jaxgd.engine.batching.equations import (
     split_scan,
     split_while,
 )
-from jaxgd.problem.tracing import apply, interpret
+from jaxgd.problem.jaxprs import apply, interpret
 from jaxgd.trees import PyTree
 
 # Their parameters count axes from the front, so one more axis at the back changes nothing.

@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxgd.engine.batching.cpu_kernels import LIBRARY_ELEMENTS, REDUCTIONS
 from jaxgd.engine.batching.equations import ELEMENTWISE, shape_of
-from jaxgd.problem.tracing import CUSTOM_RULES, equations
+from jaxgd.problem.jaxprs import CUSTOM_RULES, equations
 from jaxgd.trees import PyTree, is_traced
 
 # The mark is XLA's own, and XLA aborts on a region that it cannot emit. So it is set only for

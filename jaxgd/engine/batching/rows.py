@@ -26,7 +26,7 @@ from jaxgd.engine.batching.equations import (
     split_scan,
     split_while,
 )
-from jaxgd.problem.tracing import apply, interpret
+from jaxgd.problem.jaxprs import apply, interpret
 from jaxgd.trees import PyTree, only_if
 
 _VECTOR = 16  # elements, for a polynomial to beat libm

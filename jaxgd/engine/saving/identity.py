@@ -19,7 +19,8 @@ from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point
 from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
-from jaxgd.problem.tracing import Traced, equations
+from jaxgd.problem.jaxprs import equations
+from jaxgd.problem.tracing import Traced
 from jaxgd.trees import PyTree, as_numpy, is_dynamic, usual_promotion
 
 _WITNESSES = 8

@@ -18,7 +18,7 @@ from jaxgd.problem.source import Source
 from jaxgd.result import History, Result, Runs, Setting
 from jaxgd.search.minima import Precision
 from jaxgd.status import Status
-from jaxgd.trees import PyTree, is_key, is_narrowed, is_traced, usual_promotion
+from jaxgd.trees import PyTree, aligned_empty, is_key, is_narrowed, is_traced, usual_promotion
 
 
 @usual_promotion()
@@ -79,11 +79,18 @@ def build_result(
 def _to_device(tree: PyTree) -> PyTree:
     """Results that would crowd an accelerator stay in NumPy."""
     memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
-    return (
-        tree
-        if 4 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) > memory
-        else jax.device_put(tree)
-    )
+    if 4 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) > memory:
+        return tree
+    return jax.device_put(jax.tree.map(_packed, tree))
+
+
+def _packed(array: Any) -> Any:
+    """NumPy gathers a strided view several times faster than `device_put` does."""
+    if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
+        return array
+    packed = aligned_empty(array)
+    packed[...] = array
+    return packed
 
 
 def _broadcast(leaf: Any, grid: Grid) -> Any:

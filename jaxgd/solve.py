@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.engine.saving.checkpoint import Checkpoint
 from jaxgd.engine.devices import read_devices
 from jaxgd.engine.grid import Ends, Grid
-from jaxgd.engine.saving.identity import Identity
 from jaxgd.engine.progress import Progress, is_watched
+from jaxgd.engine.saving.checkpoint import Checkpoint
+from jaxgd.engine.saving.identity import Identity
 from jaxgd.engine.sweep import Observer, sweep
 from jaxgd.engine.task import Job, Task
 from jaxgd.engine.traced import solve_traced

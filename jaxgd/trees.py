@@ -11,6 +11,8 @@ import numpy as np
 
 PyTree = Any
 
+_ALIGNMENT = 64
+
 
 def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic)
@@ -92,6 +94,14 @@ def take(tree: PyTree, index: Any) -> PyTree:
 def _on_host(array: Any) -> Any:
     on_cpu = isinstance(array, jax.Array) and all(d.platform == "cpu" for d in array.devices())
     return np.asarray(array) if on_cpu and not is_key(array) else array
+
+
+def aligned_empty(like: Any) -> np.ndarray:
+    """On a CPU, JAX takes over an aligned array without copying it."""
+    length = like.size * like.dtype.itemsize
+    raw = np.empty(length + _ALIGNMENT, np.uint8)
+    skip = -raw.ctypes.data % _ALIGNMENT
+    return raw[skip : skip + length].view(like.dtype).reshape(like.shape)
 
 
 def is_key(array: Any) -> bool:

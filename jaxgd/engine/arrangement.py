@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from jaxgd.engine.task import Job, Phase
-from jaxgd.linalg.dense import DENSE_LIMIT
+from jaxgd.linalg.dense import DENSE_LIMIT, SWEEP_LIMIT
 from jaxgd.problem.problem import traits
 
 _CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
@@ -14,6 +14,7 @@ _FEW_LANES = 8  # enough to share the cost of dispatching each kernel
 _STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
 _STREAMING = 32  # multiplications for each element made, above which that reading dominates
 _LONG_ARRAYS = 256  # elements: one start's arrays fill the SIMD registers without lanes
+_SHORT_SUMS = 12  # terms
 _SMALL = 6  # variables
 _FINE = 64  # variables
 _COSTLY = 10_000  # operations in one evaluation
@@ -49,13 +50,15 @@ def arrange(
 
     is_rare = phase in (Phase.RESCUE, Phase.PROBE)  # few starts come here
     is_shared = phase >= Phase.SCREEN and shares_verdicts(job, size, platform)
+    calls_lapack = phase == Phase.PROBE or (gradients > 2 and size > SWEEP_LIMIT)
     is_long = kind.largest >= _LONG_ARRAYS and not kind.gathers
     # Gathers vectorise only across lanes, and a verdict's matrices are read only a few times.
     room = _CPU_CACHE_BYTES * (8 if kind.gathers or phase >= Phase.SCREEN else 1)
     is_few = starts < _CPU_NARROWEST // 2 or is_shared or (phase == Phase.RESCUE and size > _SMALL)
     if not (kind.irregular or is_long or is_few) and _CPU_NARROWEST * lane_bytes <= room:
         fitting = 0 if is_rare else min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
-        return Arrangement(max(_CPU_NARROWEST, _power_of_two(fitting)), ticks, True, fuses=True)
+        width = max(_CPU_NARROWEST, _power_of_two(fitting))
+        return Arrangement(width, ticks, True, fuses=not (calls_lapack or kind.gathers))
 
     if kind.irregular or is_rare or phase >= Phase.SCREEN:
         width = 1
@@ -64,8 +67,19 @@ def arrange(
     else:
         width = min(_FEW_LANES, 4 * _CPU_CACHE_BYTES // lane_bytes, starts // 4)
     width = _power_of_two(width)
-    is_fine = width == 1 and kind.operations < _COSTLY and size < _FINE and phase != Phase.PROBE
+    is_fine = width == 1 and kind.operations < _COSTLY and size < _FINE and not calls_lapack
     return Arrangement(width, ticks, True, rows_last=True, fuses=is_fine)
+
+
+def compiler_options(job: Job, size: int, platform: str) -> dict[str, Any]:
+    if platform != "cpu":
+        return {}
+    # LLVM's highest level takes twice as long, and pays only by unrolling longer sums.
+    is_short = max(size, traits(job.outline.objective).largest) <= _SHORT_SUMS
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_backend_optimization_level": 1 if is_short else 3,
+    }
 
 
 def _power_of_two(most: int) -> int:
@@ -94,7 +108,7 @@ def shares_verdicts(job: Job, size: int, platform: str) -> bool:
 def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
     """The most starts in one block: a power of two, so that similar sweeps share their programs."""
     rows, elements = (2**14, 2**20) if platform == "cpu" else (2**21, 2**25)
-    fitting = elements // (size + job.history * (size + 2) // 8)
+    fitting = elements // (size + job.history * (size + 2))
     return min(rows, _power_of_two(fitting), 1 << (share - 1).bit_length())
 
 

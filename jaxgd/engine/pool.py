@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxgd.engine import descent
 from jaxgd.engine.arrangement import Arrangement
 from jaxgd.engine.batching.lanes import across_lanes
-from jaxgd.engine.batching.one_kernel import as_one_kernel
 from jaxgd.engine.batching.rows import Stored, store, with_rows_last
 from jaxgd.engine.task import Job, Record, Task
 from jaxgd.methods.protocol import Method
@@ -54,12 +53,13 @@ class Pool:
         return jnp.moveaxis(taken, 0, -1) if self.lanes_last else taken
 
     def put(self, table: Array, rows: Any, values: Array) -> Array:
-        if self.width == 1:  # a plain loop has no idle lane, and so no write to drop
-            begins = [*jax.tree.leaves(rows), *[jnp.int32(0)] * values.ndim]
-            update = lax.expand_dims(values.astype(table.dtype), range(table.ndim - values.ndim))
-            return lax.dynamic_update_slice(table, update, begins, allow_negative_indices=False)
+        if self.width == 1:
+            return _overwrite(table, rows, values)
         values = jnp.moveaxis(values, -1, 0) if self.lanes_last else values
-        return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+        if not self.arrangement.fuses:
+            return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+        # A scatter cannot be part of one kernel.
+        return lax.scan(lambda t, lane: (_overwrite(t, *lane), None), table, (rows, values))[0]
 
     def records(self, rows: Array) -> Record:
         return Record(*(self.take(table, rows) for table in self.work.ledger))
@@ -89,7 +89,9 @@ class Pool:
             return across_lanes(one, self.work.arrays, (own, lanes), self.arrangement.on_cpu)
         if not self.arrangement.rows_last:
             return one(self.work.arrays, (own, lanes))
-        run = functools.partial(with_rows_last, one, self.stored, self.work.length >= 0, self.arrangement.fuses)
+        run = functools.partial(
+            with_rows_last, one, self.stored, self.work.length >= 0, self.arrangement.fuses
+        )
         return (run if self.width == 1 else jax.vmap(run))((own, lanes))
 
     def where(self, chosen: Array, new: PyTree, old: PyTree) -> PyTree:
@@ -102,17 +104,17 @@ class Pool:
 
         return jax.tree.map(pick, new, old)
 
-    def compute(self, function: Callable[[], PyTree]) -> PyTree:
-        """Work on the lanes, between a read of the ledger and a write."""
-        return as_one_kernel(function) if self.arrangement.fuses and self.lanes_last else function()
-
     def keep_kernels_apart(self, count: Array) -> Array:
         """The counter of a loop, unchanged.
 
         XLA may compile a whole loop as one kernel, in which gathers do not vectorise. It never
         does if the loop sorts.
         """
-        applies = self.arrangement.on_cpu and self.lanes_last and traits(self.job.outline.objective).gathers
+        applies = (
+            self.arrangement.on_cpu
+            and self.lanes_last
+            and traits(self.job.outline.objective).gathers
+        )
         return lax.sort(jnp.stack([count, count + 1]))[0] if applies else count
 
     def visit(
@@ -122,8 +124,7 @@ class Pool:
 
         def turn(number: Array, tables: dict[str, Array]) -> dict[str, Array]:
             rows, targets = self.rows(number * self.width + self.offsets)
-            own, records = self.own_arrays(rows), self.records(rows)
-            values = self.compute(lambda: update(own, records))
+            values = update(self.own_arrays(rows), self.records(rows))
             return {name: self.put(tables[name], targets, values[name]) for name in tables}
 
         tables = {name: getattr(self.work.ledger, name) for name in fields}
@@ -156,6 +157,7 @@ class Pool:
             values = [descent.history_row(task, run)[size:]] if with_values else []
             return jnp.concatenate([descent.last_x(run), run.reach, *values]), counts
 
+        @jax.jit  # traced once, for its shapes and for the loop
         def load(rows: Array) -> tuple[list[Array], descent.Run]:
             own = self.own_arrays(rows)
             return own, self.each(begin, own, tuple(self.take(table, rows) for table in packed))
@@ -209,8 +211,20 @@ class Pool:
             return self.keep_kernels_apart(count) + 1, runs, history
 
         def unfinished(carry: Any) -> Array:
-            return carry[1].status == descent.RUNNING if self.width == 1 else carry[0] < self.arrangement.ticks
+            return (
+                carry[1].status == descent.RUNNING
+                if self.width == 1
+                else carry[0] < self.arrangement.ticks
+            )
 
-        return self.compute(
-            lambda: lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
-        )
+        return lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
+
+
+def _overwrite(table: Array, row: Any, value: Array) -> Array:
+    """`table.at[row].set(value, mode="drop")`. A row may be a tuple of indices."""
+    indices = jax.tree.leaves(row)
+    begins = [*indices, *[jnp.int32(0)] * value.ndim]
+    shape = (*[1] * len(indices), *value.shape)
+    old = lax.dynamic_slice(table, begins, shape, allow_negative_indices=False)
+    new = jnp.where(indices[0] < len(table), value.astype(table.dtype).reshape(shape), old)
+    return lax.dynamic_update_slice(table, new, begins, allow_negative_indices=False)

@@ -7,14 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgd.engine.arrangement import shares_verdicts
+from jaxgd.engine.arrangement import compiler_options, shares_verdicts
 from jaxgd.engine.grid import Ends
 from jaxgd.engine.pool import Work
-from jaxgd.engine.verdict.sharing import share_verdicts
 from jaxgd.engine.stages import open_ledger, queue_for, run_stage
 from jaxgd.engine.task import Job, Phase
-
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+from jaxgd.engine.verdict.sharing import share_verdicts
 
 
 class Programs:
@@ -23,19 +21,23 @@ class Programs:
     def __init__(self, job: Job, device: Any) -> None:
         self.job, self.device = job, device
         self.seconds_per_start: float | None = None  # as last measured
+        self._lowered: dict[Phase, Any] = {}
         self._compiled: dict[Phase, Any] = {}
-        self._locks = {phase: threading.Lock() for phase in Phase}
+        self._tracing = threading.Lock()  # threads that trace at once only delay each other
+        self._compiling = {phase: threading.Lock() for phase in Phase}
+
+    def lowered(self, phase: Phase, work: Work, history: Any) -> Any:
+        with self._tracing, jax.default_device(self.device):
+            if phase not in self._lowered:
+                stage = functools.partial(run_stage, self.job, phase, self.device.platform)
+                self._lowered[phase] = jax.jit(stage).lower(work, history)
+            return self._lowered[phase]
 
     def compiled(self, phase: Phase, work: Work, history: Any) -> Any:
-        with self._locks[phase]:
+        with self._compiling[phase]:
             if phase not in self._compiled:
-                platform = self.device.platform
-                stage = jax.jit(
-                    functools.partial(run_stage, self.job, phase, platform),
-                    compiler_options=_CPU_OPTIONS if platform == "cpu" else None,
-                )
-                with jax.default_device(self.device):
-                    self._compiled[phase] = stage.lower(work, history).compile()
+                options = compiler_options(self.job, work.ledger.x.shape[1], self.device.platform)
+                self._compiled[phase] = self.lowered(phase, work, history).compile(options)
             return self._compiled[phase]
 
     def settle(
@@ -50,14 +52,18 @@ class Programs:
         shares = shares_verdicts(self.job, starts.shape[1], self.device.platform) and count > 1
         while (phase := Phase((phases := np.asarray(ledger.phase)).min())) != Phase.DONE:
             work = Work(tables, places, ledger, *queue_for(phase, phases, np))
-            if then is not None:
-                self.compiled(then, work, history)
+            if then is not None and then not in self._compiled:
+                self.lowered(phase, work, history)  # it takes longer to compile, so it goes first
+                self.compiled(then, work, None)
             if leads := shares and phase >= Phase.SCREEN:
                 work, leaders = (
                     work._replace(length=np.int32(min(leaders, work.length))),
                     2 * leaders,
                 )
-            changes, history = self.compiled(phase, work, history)(work, history)
+            if phase < Phase.SCREEN:
+                changes, history = self.compiled(phase, work, history)(work, history)
+            else:  # a history that went in would be copied out
+                changes, _ = self.compiled(phase, work, None)(work, None)
             ledger = ledger._replace(**changes)
             if leads:
                 ledger = share_verdicts(work.ledger, ledger, work.queue[: work.length])

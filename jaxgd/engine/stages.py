@@ -10,9 +10,9 @@ from jaxgd.engine import descent
 from jaxgd.engine.arrangement import arrange, shares_verdicts
 from jaxgd.engine.batching.one_kernel import as_one_kernel
 from jaxgd.engine.pool import Pool, Work
+from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.engine.verdict.probe import probe
 from jaxgd.engine.verdict.screen import screen
-from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.engine.verdict.site import going_on
 from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.status import Status
@@ -89,10 +89,10 @@ def run_stage(
     starts, size = work.ledger.x.shape
     arrangement = arrange(job, phase, size, work.ledger.x.dtype.itemsize, starts, platform)
 
-    def run() -> Any:
-        return _stage(Pool(job, work, arrangement), phase, platform, history)
+    def run(fuses: bool) -> Any:
+        return _stage(Pool(job, work, arrangement._replace(fuses=fuses)), phase, platform, history)
 
-    return as_one_kernel(run) if arrangement.fuses and arrangement.width == 1 else run()
+    return as_one_kernel(lambda: run(True), lambda: run(False)) if arrangement.fuses else run(False)
 
 
 def _stage(pool: Pool, phase: Phase, platform: str, history: Array | None) -> Any:

@@ -22,9 +22,9 @@ from jaxgd.engine.stages import first_verdict
 from jaxgd.engine.task import Job, Phase
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
+from jaxgd.trees import aligned_empty
 
 _BLOCK_SECONDS = 0.25  # short enough for Ctrl-C and a lively progress bar
-_ALIGNMENT = 64
 _QUICK_SECONDS = 0.01  # a lone block this quick is not worth a thread
 
 
@@ -75,14 +75,6 @@ def _gaps(finished: np.ndarray, share: range) -> list[range]:
     return [range(begin, end) for begin, end in edges.reshape(-1, 2).tolist()]
 
 
-def _aligned_empty(like: jax.ShapeDtypeStruct) -> np.ndarray:
-    """On a CPU, JAX takes over an aligned array without copying it."""
-    length = like.size * like.dtype.itemsize
-    raw = np.empty(length + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + length].view(like.dtype).reshape(like.shape)
-
-
 class _Blocks:
     def __init__(
         self, job: Job, grid: Grid, starts: Varying, arrays: list[Any], workers: list[Any]
@@ -115,7 +107,7 @@ class _Blocks:
         signature = (types, self.capacity, size, self.dtype, self.x64)
         self.programs = programs_for(job, frozenset(self.placed), signature)
         shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
-        self.ends = jax.tree.map(_aligned_empty, shapes)
+        self.ends = jax.tree.map(aligned_empty, shapes)
 
     def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""

@@ -11,8 +11,10 @@ from jax.scipy.linalg import cho_solve
 DENSE_LIMIT = 512
 """The most variables for which jaxgd forms a Hessian unasked."""
 
+SWEEP_LIMIT = 32
+"""Beyond so many variables, the library's Cholesky beats an elementwise inversion."""
+
 _UNROLLED = 2  # beyond this, a loop compiles faster and runs as fast
-_SWEPT = 32  # beyond this, the library's Cholesky wins
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -34,7 +36,7 @@ def unit(vector: Array) -> Array:
 
 
 def identity(size: int, dtype: Any) -> Any:
-    return np.eye(size, dtype=dtype) if size <= _SWEPT else jnp.eye(size, dtype=dtype)
+    return np.eye(size, dtype=dtype) if size <= SWEEP_LIMIT else jnp.eye(size, dtype=dtype)
 
 
 def diagonal(matrix: Array) -> Array:
@@ -47,7 +49,7 @@ def factorize(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
 
     A negative pivot is a hint of how much the diagonal lacks. It may be NaN.
     """
-    if len(matrix) <= _SWEPT:
+    if len(matrix) <= SWEEP_LIMIT:
         inverse, pivot = _sweep(matrix)
         return lambda b: matmul(inverse, b), pivot
     factor = jnp.linalg.cholesky(matrix)
@@ -56,7 +58,7 @@ def factorize(matrix: Array) -> tuple[Callable[[Array], Array], Array]:
 
 def invert(matrix: Array) -> tuple[Array, Array]:
     """The inverse of a symmetric matrix, and whether the matrix is positive definite."""
-    if len(matrix) <= _SWEPT:
+    if len(matrix) <= SWEEP_LIMIT:
         inverse, pivot = _sweep(matrix)
         return inverse, pivot > 0
     solve, pivot = factorize(matrix)

@@ -34,7 +34,8 @@ def share_inside(problem: Problem, x: Array, step: Array) -> Array:
     """The share of a step that takes it just to the first bound that `x` does not lie on."""
     clipped = problem.clip(x + step)
     crosses = (clipped != x + step) & (clipped != x)
-    return jnp.min(jnp.where(crosses, (clipped - x) / step * (1 + 4 * problem.eps), 1))
+    shares = jnp.where(crosses, (clipped - x) / step * (1 + 4 * problem.eps), 1)
+    return jnp.min(problem.computed_once(shares))
 
 
 def stay_inside(

@@ -81,16 +81,18 @@ def is_transcendental(equation: JaxprEqn) -> bool:
 
 
 def transcendental(equation: JaxprEqn, array: Any) -> Any:
-    """A costly function in a kernel of its own, by way of a loop of one turn.
-
-    Otherwise XLA repeats it in every consumer, and does not vectorise it inside a sum.
-    """
+    """A costly function, which XLA must neither repeat in every consumer nor put inside a sum."""
     function = replacement(equation) or (lambda x: apply(equation, x)[0])
     if array.size <= _MOST_FUSED[equation.primitive.name] * array.shape[-1]:
         return function(array)
+    return apart(function, array)
+
+
+def apart(function: Callable[[Any], Any], array: Any) -> Any:
+    """`function(array)` in a loop of one turn, into which XLA fuses nothing from outside."""
     first = array.reshape(-1)[0]
     opaque_true = (first == first) | jnp.isnan(first + first)
-    return only_if(opaque_true, lambda: function(array), array)
+    return only_if(opaque_true, lambda: function(array), jnp.zeros_like(array))
 
 
 def one_by_one(equation: JaxprEqn, inputs: Sequence[tuple[Any, bool]]) -> list[Any]:
@@ -116,7 +118,9 @@ def scatter_add_in_a_loop(equation: JaxprEqn, array: Any, indices: Any, updates:
 
     def add(flat: Any, update: tuple[Any, Any]) -> tuple[Any, None]:
         old = lax.dynamic_index_in_dim(flat, update[0], allow_negative_indices=False)
-        return lax.dynamic_update_slice(flat, old + update[1], [update[0]], allow_negative_indices=False), None
+        return lax.dynamic_update_slice(
+            flat, old + update[1], [update[0]], allow_negative_indices=False
+        ), None
 
     flat, _ = lax.scan(add, jnp.pad(array.ravel(), (1, 0)), (places.ravel(), updates.ravel()))
     return flat[1:].reshape(array.shape)

@@ -113,6 +113,12 @@ class _Batcher:
 
     # A rule returns None for a case that it leaves to `by_vmap`.
 
+    def rule_optimization_barrier(self, equation: JaxprEqn, x: Value, *others: Value) -> Any:
+        """Before 0.11, XLA drops its barriers before it fuses. A GPU wants fewer kernels anyway."""
+        if others or not x.array.size or not jnp.issubdtype(x.array.dtype, jnp.floating):
+            return None
+        return cpu_kernels.apart(lambda array: array, x.array) if self.on_cpu else x.array
+
     def rule_broadcast_in_dim(self, equation: JaxprEqn, x: Value) -> Any:
         shape, axes = equation.params["shape"], equation.params["broadcast_dimensions"]
         return lax.broadcast_in_dim(x.array, (*shape, self.width), (*axes, len(shape)))

@@ -32,25 +32,29 @@ _SELF_CONTAINED = ELEMENTWISE.union(
 _REDUCTIONS = frozenset([*REDUCTIONS, "reduce_prod", "argmax", "argmin", "cumsum"])
 
 
-def as_one_kernel(function: Callable[[], PyTree]) -> PyTree:
-    """`function()`, as one kernel if its operations allow."""
+def as_one_kernel(
+    function: Callable[[], PyTree], otherwise: Callable[[], PyTree] | None = None
+) -> PyTree:
+    """`function()` as one kernel. If it cannot be one, `otherwise()`, or itself as many."""
     closed, shapes = jax.make_jaxpr(function, return_shape=True)()
-    moving = [n for n, constant in enumerate(closed.consts) if is_traced(constant)]
+    inputs = {n: constant for n, constant in enumerate(closed.consts) if is_traced(constant)}
 
-    def region(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
-        constants = dict(enumerate(closed.consts)) | dict(zip(moving, inputs, strict=True))
-        return jax.core.eval_jaxpr(closed.jaxpr, list(constants.values())), inputs
+    def region(inputs: dict[int, Any]) -> tuple[list[Any], dict[int, Any]]:
+        constants = [inputs.get(n, constant) for n, constant in enumerate(closed.consts)]
+        return jax.core.eval_jaxpr(closed.jaxpr, constants), inputs
 
-    inputs = [closed.consts[n] for n in moving]
-    is_possible = jax.__version_info__[:2] <= _LAST_TESTED_JAX and all(a.size for a in inputs)
+    is_known = jax.__version_info__[:2] <= _LAST_TESTED_JAX
+    is_possible = is_known and all(array.size for array in inputs.values())
     if is_possible and all(map(_is_self_contained, equations(closed.jaxpr))):
         # XLA aborts if an input is left unused. So each comes out again, and barriers hide both
-        # that it is a constant and that its copy is not needed.
+        # that it is a constant and that it is not needed afterwards.
         call = jax.jit(lambda inputs: lax.optimization_barrier(region(inputs)))
         marked = set_xla_metadata(call(lax.optimization_barrier(inputs)), **_MARK)
         outputs, _ = lax.optimization_barrier(marked)
-    else:
+    elif otherwise is None:
         outputs, _ = region(inputs)
+    else:
+        return otherwise()
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 

@@ -7,10 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.verdict.ladder import Finding, Probe, climb, distance_to_move, horizon
-from jaxgd.engine.verdict.site import Site, failure, going_on, is_broken, may_escape, may_restart, survey
-from jaxgd.engine.verdict.spectrum import Spectrum, spectrum_of
 from jaxgd.engine.task import Phase, Record, Task
+from jaxgd.engine.verdict.ladder import Finding, Probe, climb, distance_to_move, horizon
+from jaxgd.engine.verdict.site import (
+    Site,
+    failure,
+    going_on,
+    is_broken,
+    may_escape,
+    may_restart,
+    survey,
+)
+from jaxgd.engine.verdict.spectrum import Spectrum, spectrum_of
 from jaxgd.linalg.dense import dot, matmul, unit
 from jaxgd.linalg.scaling import scatter
 from jaxgd.status import Status

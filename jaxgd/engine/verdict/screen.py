@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine.verdict.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.task import Phase, Record, Task
+from jaxgd.engine.verdict.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.verdict.valley import is_level_valley
 from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
 from jaxgd.linalg.scaling import scatter

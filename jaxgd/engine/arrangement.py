@@ -1,4 +1,4 @@
-"""How wide the pool is, from the device and the cost of the objective."""
+"""How wide the pool is and how its arrays lie, from the device and the cost of the objective."""
 
 from typing import Any, NamedTuple
 
@@ -6,17 +6,16 @@ from jaxgd.engine.task import Job, Phase
 from jaxgd.linalg.dense import DENSE_LIMIT, SWEEP_LIMIT
 from jaxgd.problem.problem import traits
 
-_CPU_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
-_CPU_NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
-_CPU_WIDEST = 1024
-_CPU_MOST_BYTES = 2**25
+_CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
+_MOST_BYTES = 2**25  # of a pool that streams through memory anyway
+_NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
+_WIDEST = 1024
 _FEW_LANES = 8  # enough to share the cost of dispatching each kernel
 _STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
 _STREAMING = 32  # multiplications for each element made, above which that reading dominates
-_LONG_ARRAYS = 256  # elements: one start's arrays fill the SIMD registers without lanes
+_LONG_AXIS = 100  # one start's arrays fill the SIMD registers without lanes
 _SHORT_SUMS = 12  # terms
-_SMALL = 6  # variables
-_FINE = 64  # variables
+_SMALL, _MODERATE = 6, 64  # variables
 _COSTLY = 10_000  # operations in one evaluation
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
@@ -30,6 +29,15 @@ class Arrangement(NamedTuple):
     fuses: bool = False  # the work is so fine that it should be one kernel
 
 
+class _Lane(NamedTuple):
+    """What one start needs in a stage."""
+
+    gradients: int  # for each tick
+    state_bytes: int
+    all_bytes: int  # with its own data, and the objective's intermediates
+    has_own_data: bool
+
+
 def arrange(
     job: Job, phase: Phase, size: int, itemsize: int, starts: int, platform: str
 ) -> Arrangement:
@@ -41,45 +49,56 @@ def arrange(
     if phase >= Phase.SCREEN:
         kept, gradients = (6 * size**2, size) if size <= DENSE_LIMIT else (64 * size, 2)
     own_data = _own_data(job)
-    lane_bytes = itemsize * (kept + own_data + 2 * gradients * kind.largest)
+    numbers = kept + own_data + 2 * gradients * kind.largest
+    lane = _Lane(gradients, itemsize * kept, itemsize * numbers, own_data > 0)
     ticks = (4 if gradients > 1 else 8) if method.safeguarded else 32
 
     if platform != "cpu":
-        width = min(_GPU_WIDEST, _GPU_BYTES // lane_bytes, starts)
+        width = min(_GPU_WIDEST, _GPU_BYTES // lane.all_bytes, starts)
         return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
-
-    is_rare = phase in (Phase.RESCUE, Phase.PROBE)  # few starts come here
-    is_shared = phase >= Phase.SCREEN and shares_verdicts(job, size, platform)
     calls_lapack = phase == Phase.PROBE or (gradients > 2 and size > SWEEP_LIMIT)
-    is_long = kind.largest >= _LONG_ARRAYS and not kind.gathers
-    # Gathers vectorise only across lanes, and a verdict's matrices are read only a few times.
-    room = _CPU_CACHE_BYTES * (8 if kind.gathers or phase >= Phase.SCREEN else 1)
-    is_few = starts < _CPU_NARROWEST // 2 or is_shared or (phase == Phase.RESCUE and size > _SMALL)
-    if not (kind.irregular or is_long or is_few) and _CPU_NARROWEST * lane_bytes <= room:
-        fitting = 0 if is_rare else min(_CPU_CACHE_BYTES // lane_bytes, _CPU_WIDEST, starts // 8)
-        width = max(_CPU_NARROWEST, _power_of_two(fitting))
+    if width := _lanes_last(job, phase, size, starts, lane):
         return Arrangement(width, ticks, True, fuses=not (calls_lapack or kind.gathers))
-
-    if kind.irregular or is_rare or phase >= Phase.SCREEN:
-        width = 1
-    elif kind.matrix_operations >= _STREAMING * kind.largest and not own_data and gradients == 1:
-        width = min(_STREAMING_LANES, _CPU_MOST_BYTES // lane_bytes, starts)
-    else:
-        width = min(_FEW_LANES, 4 * _CPU_CACHE_BYTES // lane_bytes, starts // 4)
-    width = _power_of_two(width)
-    is_fine = width == 1 and kind.operations < _COSTLY and size < _FINE and not calls_lapack
+    width = _lanes_first(job, phase, starts, lane)
+    is_fine = width == 1 and kind.operations < _COSTLY and size < _MODERATE and not calls_lapack
     return Arrangement(width, ticks, True, rows_last=True, fuses=is_fine)
+
+
+def _lanes_last(job: Job, phase: Phase, size: int, starts: int, lane: _Lane) -> int:
+    """The width of a CPU pool whose SIMD runs across the lanes, or 0 if that does not pay."""
+    kind, is_verdict = traits(job.outline.objective), phase >= Phase.SCREEN
+    is_few = starts < _NARROWEST // 2 or (is_verdict and shares_verdicts(job, size, "cpu"))
+    # A rescue is long and mostly alone, and its idle lanes would cost as much as it does.
+    is_few |= phase == Phase.RESCUE and lane.gradients * kind.largest > _NARROWEST
+    is_long = kind.longest >= _LONG_AXIS and not kind.gathers  # gathers need lanes to vectorise
+    # A descent passes over its state many times, and a verdict only a few.
+    fits = _NARROWEST * lane.all_bytes <= 8 * _CACHE_BYTES
+    fits &= is_verdict or _NARROWEST * lane.state_bytes <= _CACHE_BYTES
+    if kind.irregular or is_few or is_long or not fits:
+        return 0
+    if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here
+        return _NARROWEST
+    return max(_NARROWEST, _power_of_two(min(_CACHE_BYTES // lane.all_bytes, _WIDEST, starts // 8)))
+
+
+def _lanes_first(job: Job, phase: Phase, starts: int, lane: _Lane) -> int:
+    """The width of a CPU pool whose SIMD runs along each start's own arrays."""
+    kind = traits(job.outline.objective)
+    if kind.irregular or phase >= Phase.RESCUE:
+        return 1
+    streams = kind.matrix_operations >= _STREAMING * kind.largest and not lane.has_own_data
+    if streams and lane.gradients == 1:
+        return _power_of_two(min(_STREAMING_LANES, _MOST_BYTES // lane.all_bytes, starts))
+    return _power_of_two(min(_FEW_LANES, 4 * _CACHE_BYTES // lane.all_bytes, starts // 4))
 
 
 def compiler_options(job: Job, size: int, platform: str) -> dict[str, Any]:
     if platform != "cpu":
         return {}
-    # LLVM's highest level takes twice as long, and pays only by unrolling longer sums.
-    is_short = max(size, traits(job.outline.objective).largest) <= _SHORT_SUMS
-    return {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_backend_optimization_level": 1 if is_short else 3,
-    }
+    # LLVM's level 3 is slow, and pays only by unrolling longer sums. At level 1, a start's
+    # rounding would depend on its lane.
+    level = 2 if max(size, traits(job.outline.objective).largest) <= _SHORT_SUMS else 3
+    return {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": level}
 
 
 def _power_of_two(most: int) -> int:

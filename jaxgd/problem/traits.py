@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ class Traits:
     operations: int  # in one evaluation
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
+    longest: int  # the longest axis of such an array
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
     iterates: bool  # has a loop of unknown length, whose tolerance may leave the value rough
     gathers: bool
@@ -42,7 +43,6 @@ def traits_of(code: Code, constants: int) -> Traits:
     """The traits of code whose input number `constants` is x."""
     jaxpr = code.jaxpr
     names = {equation.primitive.name for equation in equations(jaxpr)}
-    operations, matrix_operations, largest = _count(jaxpr, [jaxpr.invars[constants]])
 
     def survives(transform: Callable[[Any], Any]) -> bool:
         def run(*inputs: Any) -> Any:
@@ -74,9 +74,7 @@ def traits_of(code: Code, constants: int) -> Traits:
     )
     # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
     return Traits(
-        operations,
-        matrix_operations,
-        largest,
+        *_count(jaxpr, [jaxpr.invars[constants]]),
         irregular,
         "while" in names,
         "gather" in names,
@@ -86,26 +84,37 @@ def traits_of(code: Code, constants: int) -> Traits:
     )
 
 
-def _count(jaxpr: Jaxpr, sources: list[Any]) -> tuple[int, int, int]:
-    moving = {id(var) for var in sources}
-    operations = matrix_operations = largest = 0
+class _Count(NamedTuple):
+    """The first fields of `Traits`."""
+
+    operations: int = 0
+    matrix_operations: int = 0
+    largest: int = 0
+    longest: int = 0
+
+
+def _count(jaxpr: Jaxpr, sources: list[Any]) -> _Count:
+    moving, total = {id(var) for var in sources}, _Count()
     for equation in jaxpr.eqns:
         flags = [id(var) in moving for var in equation.invars]
         if not any(flags):
             continue
         moving.update(map(id, equation.outvars))
-        made = max((_size(var) for var in equation.outvars), default=0)
+        own = _count_one(equation)
         counts = [
             _count(inner, _inner_sources(equation, inner, flags))
             for inner in jaxprs_in_params(equation.params)
-        ] or [_count_one(equation, made)]
+        ] or [own]
         loops = _ASSUMED_ITERATIONS if equation.primitive.name == "while" else 1
         repeats = equation.params.get("length", loops)
-        operations += repeats * sum(count[0] for count in counts)
-        matrix_operations += repeats * sum(count[1] for count in counts)
         stored = repeats if equation.primitive.name == "scan" else 1  # reverse mode keeps each turn
-        largest = max(largest, made, *(stored * count[2] for count in counts))
-    return operations, matrix_operations, largest
+        total = _Count(
+            total.operations + repeats * sum(count.operations for count in counts),
+            total.matrix_operations + repeats * sum(count.matrix_operations for count in counts),
+            max(total.largest, own.largest, *(stored * count.largest for count in counts)),
+            max(total.longest, *(count.longest for count in counts)),
+        )
+    return total
 
 
 def _inner_sources(equation: JaxprEqn, inner: Jaxpr, flags: list[bool]) -> list[Any]:
@@ -114,16 +123,15 @@ def _inner_sources(equation: JaxprEqn, inner: Jaxpr, flags: list[bool]) -> list[
     return [var for var, flag in zip(inner.invars, flags, strict=True) if flag]
 
 
-def _count_one(equation: JaxprEqn, made: int) -> tuple[int, int, int]:
+def _count_one(equation: JaxprEqn) -> _Count:
+    shape = max((getattr(var.aval, "shape", ()) for var in equation.outvars), key=math.prod, default=())
+    made = math.prod(shape)
+    count = _Count(made, 0, made, max(shape, default=1))
     if equation.primitive.name == "dot_general":
         (contracted, _), _ = equation.params["dimension_numbers"]
-        shape = equation.invars[0].aval.shape  # type: ignore[attr-defined]
-        products = made * math.prod(shape[axis] for axis in contracted)
-        return products, products * (made > 1), made
+        summed = equation.invars[0].aval.shape  # type: ignore[attr-defined]
+        products = made * math.prod(summed[axis] for axis in contracted)
+        return count._replace(operations=products, matrix_operations=products * (made > 1))
     if equation.primitive.name in FACTORISATIONS:
-        return int(made**1.5), 0, made
-    return made, 0, made
-
-
-def _size(var: Any) -> int:
-    return math.prod(getattr(var.aval, "shape", ()))
+        return count._replace(operations=int(made**1.5))
+    return count

@@ -39,7 +39,7 @@ def reduce(name: str, array: Any, axes: tuple[int, ...]) -> Any:
 
 
 def reduce_rows(name: str, array: Any, axes: tuple[int, ...]) -> Any:
-    """Like `reduce`, for an array whose long axis is last. Sums along it are quickest as products."""
+    """Like `reduce`, with a long last axis. Sums along it are quickest as products."""
     short = tuple(axis for axis in axes if axis < array.ndim - 1 and array.shape[axis] <= _SHORT)
     others = tuple(axis - sum(done < axis for done in short) for axis in axes if axis not in short)
     array = _fused_reduction(name, array, short)

@@ -24,7 +24,7 @@ def _pieces(bits: int, count: int) -> list[float]:
 
 
 # For each dtype: the pieces of π/2, and the terms that its Taylor series need within ±π/4.
-_PLANS = {np.dtype("float64"): (_pieces(26, 4), 9), np.dtype("float32"): (_pieces(10, 4), 6)}
+_PLANS = {"float64": (_pieces(26, 4), 9), "float32": (_pieces(10, 4), 6)}
 
 
 def _sine(x: Any, quarter_turns: int = 0) -> Any:
@@ -32,7 +32,7 @@ def _sine(x: Any, quarter_turns: int = 0) -> Any:
 
     It is right to about an ulp up to 1e8 (2e4 in float32), and to the rounding of x beyond.
     """
-    pieces, terms = _PLANS[x.dtype]
+    pieces, terms = _PLANS[x.dtype.name]
     turns = lax.floor(x * (2 / math.pi) + 0.5)
     for piece in pieces:
         x = x - turns * piece
@@ -68,7 +68,8 @@ def _logarithm(x: Any, plus_one: bool = False) -> Any:
     if plus_one:  # near zero, x has digits that 1 + x has lost
         f = lax.select(exponent == 0, x, f)
     s = f / (2 + f)
-    square, series = s * s, 0.0
+    square = s * s
+    series: Any = 0.0
     for n in reversed(range(1, _LOG_TERMS)):
         series = (series + 2 / (2 * n + 1)) * square
     value = exponent.astype(np.int32).astype(np.float64) * math.log(2) + (f - s * (f - series))
@@ -77,8 +78,8 @@ def _logarithm(x: Any, plus_one: bool = False) -> Any:
 
 
 FUNCTIONS: dict[tuple[str, str], Callable[[Any], Any]] = {
-    **{("sin", dtype.name): _sine for dtype in _PLANS},
-    **{("cos", dtype.name): functools.partial(_sine, quarter_turns=1) for dtype in _PLANS},
+    **{("sin", dtype): _sine for dtype in _PLANS},
+    **{("cos", dtype): functools.partial(_sine, quarter_turns=1) for dtype in _PLANS},
     ("log", "float64"): _logarithm,
     ("log1p", "float64"): functools.partial(_logarithm, plus_one=True),
 }

@@ -179,32 +179,49 @@ def _broadcast(value: Stored, params: dict[str, Any]) -> Stored:
 
 
 class _Factor(NamedTuple):
-    rank: tuple[bool, int]  # shared data goes on the right, or else the longer free axis
-    value: Stored
-    summed: Sequence[int]
-    paired: Sequence[int]
-    meant: list[int]  # the axes of the product that its free axes become
+    """One side of a product. Its axes are numbered as they are stored."""
+
+    array: Any
+    summed: list[int]
+    paired: list[int]
+    meant: dict[int, int]  # for each free axis, the axis of the product that it becomes
+    is_shared: bool
+
+    @staticmethod
+    def of(value: Stored, summed: Sequence[int], paired: Sequence[int], first: int) -> "_Factor":
+        is_shared = value.twin is not None
+        if value.twin is not None and value.twin.order[0] in summed:
+            value = value.twin
+        free = sorted(set(value.order) - {*summed, *paired})
+        meant = {n: first + free.index(axis) for n, axis in enumerate(value.order) if axis in free}
+        stored = [[value.order.index(axis) for axis in axes] for axes in (summed, paired)]
+        return _Factor(value.array, stored[0], stored[1], meant, is_shared)
+
+    def claim_to_the_right(self) -> tuple[bool, int, int]:
+        """XLA copies a right factor unless its sum comes first, and its last axis stays last."""
+        last = self.array.ndim - 1
+        return self.is_shared, self.array.shape[last] if last in self.meant else 0, -self.array.size
 
 
 def _product(equation: JaxprEqn, inputs: list[Stored]) -> Stored:
     """A product of the arrays as they are stored, with the rows last in the result."""
     summed, paired = equation.params["dimension_numbers"]
-    factors, place = [], len(paired[0])
-    for value, var, own_summed, own_paired in zip(
-        inputs, equation.invars, summed, paired, strict=True
-    ):
-        is_shared = value.twin is not None
-        if value.twin is not None and value.twin.order[0] in own_summed:
-            value = value.twin  # XLA would transpose it for each product
-        free = [axis for axis in value.order if axis not in (*own_summed, *own_paired)]
-        rank = (is_shared, shape_of(var)[free[-1]] if free else 0)
-        meant = [place + sorted(free).index(axis) for axis in free]
-        numbers = (tuple(map(value.order.index, axes)) for axes in (own_summed, own_paired))
-        factors.append(_Factor(rank, value, *numbers, meant))  # type: ignore[call-arg, arg-type]
-        place += len(free)
-    left, right = sorted(factors, key=lambda factor: factor.rank)
-    changes = {"dimension_numbers": ((left.summed, right.summed), (left.paired, right.paired))}
-    array = equation.primitive.bind(
-        left.value.array, right.value.array, **equation.params | changes
+    first = _Factor.of(inputs[0], summed[0], paired[0], len(paired[0]))
+    second = _Factor.of(inputs[1], summed[1], paired[1], len(paired[0]) + len(first.meant))
+    left, right = sorted((first, second), key=_Factor.claim_to_the_right)
+    # Where the right factor is a stack of matrices, the left one is repeated for each.
+    is_stack = bool(right.summed) and max(right.summed) < right.array.ndim - 1
+    stacked = [axis for axis in right.meant if is_stack and axis < min(right.summed)]
+    if left.array.size * math.prod(right.array.shape[axis] for axis in stacked) > right.array.size:
+        stacked = []  # that would cost more than XLA's copy
+    repeated = lax.broadcast(left.array, [right.array.shape[axis] for axis in stacked])
+    count = len(stacked)
+    numbers = (
+        (tuple(count + axis for axis in left.summed), tuple(right.summed)),
+        ((*(count + axis for axis in left.paired), *range(count)), (*right.paired, *stacked)),
     )
-    return Stored(array, (*range(len(paired[0])), *left.meant, *right.meant))
+    changes = {"dimension_numbers": numbers}
+    array = equation.primitive.bind(repeated, right.array, **equation.params | changes)
+    rest = [meant for axis, meant in right.meant.items() if axis not in stacked]
+    order = (*range(len(right.paired)), *map(right.meant.get, stacked), *left.meant.values(), *rest)
+    return Stored(array, order)  # type: ignore[arg-type]

@@ -124,7 +124,9 @@ def _inner_sources(equation: JaxprEqn, inner: Jaxpr, flags: list[bool]) -> list[
 
 
 def _count_one(equation: JaxprEqn) -> _Count:
-    shape = max((getattr(var.aval, "shape", ()) for var in equation.outvars), key=math.prod, default=())
+    shape = max(
+        (getattr(var.aval, "shape", ()) for var in equation.outvars), key=math.prod, default=()
+    )
     made = math.prod(shape)
     count = _Count(made, 0, made, max(shape, default=1))
     if equation.primitive.name == "dot_general":

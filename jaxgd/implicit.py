@@ -176,7 +176,7 @@ class _Sensitivity:
         eps = self.problem.eps
 
         def solve(product: Callable[[Array], Array], b: Array) -> Array:
-            scales = lax.fori_loop(0, 8, lambda _, old: equilibrate(product, old), jnp.ones_like(b))
+            scales = equilibrate(product, jnp.ones_like(b))
             side = b / scales
             found = conjugate_gradients(
                 lambda v: product(v / scales) / scales, side, 16 * eps, _MOST_PRODUCTS

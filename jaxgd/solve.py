@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.engine.devices import read_devices
-from jaxgd.engine.grid import Ends, Grid
+from jaxgd.engine.grid import Grid
+from jaxgd.engine.ledger import Ends
 from jaxgd.engine.progress import Progress, is_watched
 from jaxgd.engine.saving.checkpoint import Checkpoint
 from jaxgd.engine.saving.identity import Identity

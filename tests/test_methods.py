@@ -1,5 +1,7 @@
 """One conformance test over all methods, and what is particular to each."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxgd
 from jaxgd import Status, Stop
+from jaxgd.problem.layout import read_starts
+from jaxgd.problem.objective import read_objective
 
 METHODS = {
     "fixed rate": jaxgd.GradientDescent(0.02, momentum=0.5),
@@ -80,6 +84,30 @@ def test_fast_convergence_with_active_bounds(name, most_steps):
     exact = [scipy.optimize.lsq_linear(*pair, (-1, 1), "bvls").x for pair in zip(a, b, strict=True)]
     assert r.converged.all() and r.steps.max() <= most_steps
     assert_allclose(r.x, exact, atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [12, 200], ids=["rewritten ring", "indexed ring"])
+def test_lbfgs_takes_the_step_of_the_dense_updates(size):
+    rng, method = np.random.default_rng(0), jaxgd.LBFGS(memory=3)
+    root = rng.normal(size=(size, 2 * size))
+    hessian = root @ root.T / size
+    objective = read_objective(
+        lambda x: x @ hessian @ x / 2, read_starts(root[:, 0], False)[0], [], ()
+    )
+    problem = jaxgd.Problem(objective, None, jnp.full(size, 1e3))
+    points = [method.evaluate(problem, jnp.asarray(x)) for x in rng.normal(size=(6, size))]
+    state, accepted = method.init(problem, points[0].x), jaxgd.Outcome(True, 1.0, 1.0)
+    for old, new in itertools.pairwise(points):
+        proposal, state = method.propose(
+            problem, new, method.update(problem, old, new, accepted, state)
+        )
+
+    inverse = np.diag(state.compliance)
+    for old, new in itertools.pairwise(points[-4:]):
+        step, change = new.x - old.x, new.grad - old.grad
+        across = np.eye(size) - np.outer(step, change) / (step @ change)
+        inverse = across @ inverse @ across.T + np.outer(step, step) / (step @ change)
+    assert_allclose(proposal.x - new.x, -inverse @ new.grad, rtol=1e-9)
 
 
 def test_newton_gives_scikit_learns_coefficients():

@@ -179,17 +179,20 @@ def test_flax_parameters_and_mixed_dtypes():
     assert_allclose(kernel, 3, rtol=1e-6)
 
 
+TIMES = np.linspace(0, 2, 8)
+DECAY = diffrax.ODETerm(lambda t, y, rate: -rate * y)
+
+
 def test_an_ode_fit_with_reverse_mode_only():
-    times = jnp.linspace(0, 2, 8)
-
     def residual(p, data):
-        term, at = diffrax.ODETerm(lambda t, y, _: -p[1] * y), diffrax.SaveAt(ts=times)
-        control = diffrax.PIDController(1e-6, 1e-8)
+        control, at = diffrax.PIDController(1e-6, 1e-8), diffrax.SaveAt(ts=TIMES)
         options = {"saveat": at, "stepsize_controller": control, "max_steps": 64, "throw": False}
-        return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0, 2, 0.1, p[0], **options).ys - data
+        return diffrax.diffeqsolve(DECAY, diffrax.Tsit5(), 0, 2, 0.1, *p, **options).ys - data
 
-    data = 3 * jnp.exp(-0.7 * times) + 0.02 * jnp.cos(9 * times)
-    exact, matrix = scipy.optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), times, data)
+    data = 3 * jnp.exp(-0.7 * TIMES) + 0.02 * jnp.cos(9 * TIMES)
+    exact, matrix = scipy.optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), TIMES, data)
+    # The user's own derivative leaves state in JAX's caches, which jaxgd then shares.
+    jax.make_jaxpr(jax.grad(SumOfSquares(residual)))(jnp.ones(2), data)
     r = jaxgd.minimize(SumOfSquares(residual), [1, 1], args=(data,))
     assert r.converged
     assert_allclose(r.x, exact, rtol=1e-4)
@@ -204,6 +207,19 @@ def test_derivatives_through_a_custom_vjp():
     grow.defvjp(lambda x: (grow(x), grow(x)), lambda y, dy: (y * dy,))
     logarithm = jax.value_and_grad(lambda p: jaxgd.minimize(lambda x: grow(x) - p * x, 0.0).x)
     assert_allclose(logarithm(2.0), (np.log(2), 0.5), rtol=1e-8)
+
+
+def test_a_changed_custom_vjp_is_not_served_stale():
+    settings = {}
+
+    @jax.custom_vjp
+    def lean(x):
+        return x
+
+    lean.defvjp(lambda x: (x, None), lambda _, dy: (settings["slope"] * dy,))
+    options = {"method": jaxgd.GradientDescent(1.0), "stop": jaxgd.Stop(grad=0.0, max_steps=1)}
+    for settings["slope"] in (1.0, 3.0):
+        assert jaxgd.minimize(lean, 0.0, **options).x == -settings["slope"]
 
 
 def test_an_objective_with_forward_mode_only():

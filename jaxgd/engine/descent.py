@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.engine import stopping
-from jaxgd.engine.task import Record, Task
+from jaxgd.engine.task import Task
 from jaxgd.methods.protocol import Method, Point, Proposal
 from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
@@ -118,17 +118,6 @@ def history_row(task: Task, run: Run) -> Array:
     x, value, grad, _ = run.point
     grad_norm = jnp.max(jnp.abs(task.problem(x).projected(x, grad)))
     return jnp.concatenate([x, value[None], grad_norm[None]])
-
-
-def sprint_begin(task: Task, record: Record) -> tuple[Array, Any]:
-    return record.x, task.method.init(task.problem(record.x), record.x)
-
-
-def sprint_step(task: Task, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-    """One step of a formula, with no test. The value is never used, so it is never computed."""
-    (x, state), problem = carry, task.problem(carry[0])
-    proposal, state = task.method.propose(problem, task.method.evaluate(problem, x), state)
-    return proposal.x, state
 
 
 def _evaluate(

@@ -3,16 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxgd.engine.task import Job, Record
+from jaxgd.engine.task import Job
+from jaxgd.problem.each import Varying
 from jaxgd.trees import PyTree
 
 _ELEMENTS_AT_ONCE = 2**22
+
+Axes = tuple[tuple[int, ...], ...]  # for each array, the axes of the grid that it varies along
+Places = dict[tuple[int, ...], Any]  # for each way of varying, each run's place in such a table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +38,24 @@ class Grid:
             place = place * self.shape[axis] + rows // stride % self.shape[axis]
         return place
 
-    def places(self, rows: Any, job: Job) -> dict[tuple[int, ...], Any]:
-        return {axes: self.place(rows, axes) for axes in sorted(set(job.axes)) if axes}
+    def places(self, rows: Any, axes: Axes) -> Places:
+        return {own: self.place(rows, own) for own in sorted(set(axes)) if own}
+
+    def block(
+        self, job: Job, tables: list[Any], starts: Varying, rows: Any, xp: Any
+    ) -> tuple[Places, Any]:
+        """The places of some rows, and their clipped starts. Crossed bounds give NaN."""
+        places = self.places(rows, job.axes)
+        table = starts.values.reshape(-1, starts.values.shape[-1])
+        points = table.take(self.place(rows, starts.axes), 0, mode="clip")
+        points = xp.asarray(points).astype(jax.dtypes.canonicalize_dtype(points.dtype))
+        numbers: Any = job.task(list(range(len(tables)))).bounds
+        if numbers is None:
+            return places, points
+        sides = [xp.asarray(tables[n]) for n in numbers]
+        lower, upper = pick(sides, tuple(job.axes[n] for n in numbers), places)
+        clipped = xp.where(lower <= upper, xp.clip(points, lower, upper), xp.nan)
+        return places, clipped.astype(points.dtype)
 
     def fold(self, rows: Any) -> Any:
         """An array with one row for each run, in the grid's shape."""
@@ -47,16 +67,15 @@ class Grid:
         self,
         function: Callable[..., PyTree],
         arrays: list[Any],
-        axes: tuple[tuple[int, ...], ...],
+        axes: Axes,
         elements: int,
     ) -> PyTree:
         """`function(arrays of one run)` over the grid, in batches that fit when each run takes
         so many `elements`. It can be differentiated."""
-        tables = [merge_axes(array, own) for array, own in zip(arrays, axes, strict=True)]
+        tables = tables_of(arrays, axes)
 
         def one(row: jax.Array) -> PyTree:
-            pairs = zip(tables, axes, strict=True)
-            return function([table[self.place(row, own)] if own else table for table, own in pairs])
+            return function(pick(tables, axes, self.places(row, axes)))
 
         rows = jnp.arange(self.size, dtype=jnp.int32)
         at_once = _ELEMENTS_AT_ONCE // max(elements, 1)
@@ -66,56 +85,14 @@ class Grid:
         return jax.tree.map(self.fold, lax.map(one, rows, batch_size=batch))
 
 
-def merge_axes(array: Any, axes: tuple[int, ...]) -> Any:
-    rank = len(axes)
-    return array.reshape(math.prod(array.shape[:rank]), *array.shape[rank:]) if rank > 1 else array
+def tables_of(arrays: list[Any], axes: Axes) -> list[Any]:
+    """The arrays, with the axes that each varies along merged into one."""
+    return [
+        array.reshape(math.prod(array.shape[:rank]), *array.shape[rank:]) if rank > 1 else array
+        for array, rank in zip(arrays, map(len, axes), strict=True)
+    ]
 
 
-def clipped_starts(
-    job: Job, tables: list[Any], places: dict[Any, Any], starts: Any, xp: Any
-) -> Any:
-    """The starts within their bounds. Bounds that are crossed under a trace give NaN."""
-    numbers: Any = job.task(list(range(len(tables)))).bounds
-    if numbers is None:
-        return starts
-    lower, upper = (
-        xp.asarray(tables[n])[places[job.axes[n]] if job.axes[n] else ...] for n in numbers
-    )
-    return xp.where(lower <= upper, xp.clip(starts, lower, upper), xp.nan).astype(starts.dtype)
-
-
-class Ends(NamedTuple):
-    """What the engine returns for each run. The value is that of the function minimised."""
-
-    x: Any
-    value: Any
-    grad_norm: Any
-    status: Any
-    steps: Any
-    evaluations: Any
-    accuracy: Any
-    value_accuracy: Any
-    degenerate: Any
-    singular: Any
-    history: Any  # for each step a row of x, value and grad_norm; or None
-
-    @staticmethod
-    def of(ledger: Record, history: Any, xp: Any) -> "Ends":
-        if history is not None:
-            rows = xp.minimum(
-                xp.arange(history.shape[1], dtype=xp.int32)[None], xp.asarray(ledger.steps)[:, None]
-            )
-            rows += xp.arange(len(rows), dtype=xp.int32)[:, None] * history.shape[1]
-            history = xp.asarray(history).reshape(-1, history.shape[2]).take(rows, axis=0)
-        return Ends._make(
-            [*(xp.asarray(getattr(ledger, name)) for name in Ends._fields[:-1]), history]
-        )
-
-    @staticmethod
-    def shapes(job: Job, leading: tuple[int, ...], size: int, dtype: Any) -> "Ends":
-        def leaf(dtype: Any, *shape: int) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct((*leading, *shape), dtype)
-
-        vector, real, whole, flag = leaf(dtype, size), leaf(dtype), leaf(jnp.int32), leaf(bool)
-        history = leaf(dtype, job.history, size + 2) if job.history else None
-        return Ends(vector, real, real, whole, whole, whole, vector, real, flag, flag, history)
+def pick(tables: list[Any], axes: Axes, places: Places) -> list[Any]:
+    """The arrays of the runs at these places."""
+    return [table[places[own]] if own else table for table, own in zip(tables, axes, strict=True)]

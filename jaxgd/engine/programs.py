@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from jaxgd.engine.arrangement import compiler_options, shares_verdicts
-from jaxgd.engine.grid import Ends
+from jaxgd.engine.ledger import Ends, open_ledger, queue_for
 from jaxgd.engine.pool import Work
-from jaxgd.engine.stages import open_ledger, queue_for, run_stage
+from jaxgd.engine.stages import run_stage
 from jaxgd.engine.task import Job, Phase
 from jaxgd.engine.verdict.sharing import share_verdicts
 

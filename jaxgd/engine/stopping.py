@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxgd.linalg.dense import dot
 from jaxgd.methods.protocol import Outcome, Point, Proposal
-from jaxgd.problem.problem import Problem, traits
+from jaxgd.problem.problem import Problem, is_coarse, traits
 
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
 _ROUGHNESS = 1e-6  # of a value from an adaptive inner solve; Hager and Zhang allow the same
@@ -100,7 +100,7 @@ def judge_descent(
     ratio = decrease / predicted
     accepted = (predicted > 0) & (ratio >= _SUFFICIENT)
 
-    precision = 16 * eps if eps > 1e-10 else eps**0.75
+    precision = 16 * eps if is_coarse(eps) else eps**0.75
     relative = jnp.max(jnp.abs(step) / (reach + problem.floor))
     tiny = (predicted <= eps * stiffness) | (blind & (relative <= eps**0.5))
     sharper = accepted & (predicted < watch.least_predicted / 2)

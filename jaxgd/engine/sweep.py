@@ -16,9 +16,9 @@ import numpy as np
 
 from jaxgd.engine.arrangement import arrange, block_capacity, estimated_seconds
 from jaxgd.engine.devices import Devices, device_of, exchange, serial_blas, share_of, workers_on
-from jaxgd.engine.grid import Ends, Grid, clipped_starts, merge_axes
+from jaxgd.engine.grid import Grid, tables_of
+from jaxgd.engine.ledger import Ends, first_verdict
 from jaxgd.engine.programs import programs_for
-from jaxgd.engine.stages import first_verdict
 from jaxgd.engine.task import Job, Phase
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
@@ -91,9 +91,7 @@ class _Blocks:
         self.estimate = estimated_seconds(job, size, platform)
         self.verdict = first_verdict(job, size)
 
-        self.tables = [
-            merge_axes(array, axes) for array, axes in zip(arrays, job.axes, strict=True)
-        ]
+        self.tables = tables_of(arrays, job.axes)
         self.placed = {
             device: [
                 t if isinstance(t, float | np.generic) else jax.device_put(t, device)
@@ -148,16 +146,11 @@ class _Blocks:
         device, began = self.workers[worker], time.perf_counter()
         programs = self.programs[device]
         numbers = np.minimum(np.arange(rows.start, rows.start + self.capacity), rows.stop - 1)
-        places = {
-            axes: place.astype(np.int32)
-            for axes, place in self.grid.places(numbers, self.job).items()
-        }
-        with np.errstate(over="ignore", invalid="ignore"):
-            starts = self.starts.values.take(self.grid.place(numbers, self.starts.axes), 0).astype(
-                self.dtype
+        # A thread does not inherit the caller's context.
+        with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
+            places, starts = self.grid.block(
+                self.job, self.tables, self.starts, numbers.astype(np.int32), np
             )
-            starts = clipped_starts(self.job, self.tables, places, starts, np)
-        with jax.enable_x64(self.x64):  # a thread does not inherit the caller's context
             ends = programs.settle(
                 self.placed[device], places, starts, len(rows), self.verdict if worker % 2 else None
             )

@@ -15,8 +15,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxgd.engine.devices import Devices, sharded
-from jaxgd.engine.grid import Ends, Grid, clipped_starts, merge_axes
-from jaxgd.engine.stages import settle
+from jaxgd.engine.grid import Grid, tables_of
+from jaxgd.engine.ledger import Ends
+from jaxgd.engine.settling import settle
 from jaxgd.engine.sweep import sweep
 from jaxgd.engine.task import Job
 from jaxgd.problem.each import Varying
@@ -54,10 +55,8 @@ def _bind(job: Job, grid: Grid, starts: Varying, arrays: list[Any]) -> Ends:
 def _solve_rows(
     job: Job, grid: Grid, starts: Varying, arrays: list[Any], rows: Array, platform: str
 ) -> Ends:
-    tables = [merge_axes(array, axes) for array, axes in zip(arrays, job.axes, strict=True)]
-    places = grid.places(rows, job)
-    table = starts.values.reshape(-1, starts.values.shape[-1])
-    points = clipped_starts(job, tables, places, table[grid.place(rows, starts.axes)], jnp)
+    tables = tables_of(arrays, job.axes)
+    places, points = grid.block(job, tables, starts, rows, jnp)
     return Ends.of(*settle(job, platform, tables, places, points, rows < grid.size), jnp)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 _PROBES = 4
+_ROUNDS = 8
 _TOLERATED = 4.0  # a row norm from so few probes is only this good
 
 
@@ -39,8 +40,13 @@ def row_norms(product: Callable[[Array], Array], scales: Array) -> Array:
     return jnp.where(jnp.isfinite(norms), norms, 0)
 
 
-def equilibrate(product: Callable[[Array], Array], scales: Array) -> Array:
-    """One round of Ruiz's scaling, without the matrix. Rows of a usual norm move together."""
+def equilibrate(product: Callable[[Array], Array], first: Array) -> Array:
+    """Ruiz's scaling, without the matrix, from a first guess."""
+    return lax.fori_loop(0, _ROUNDS, lambda _, scales: _improve(product, scales), first)
+
+
+def _improve(product: Callable[[Array], Array], scales: Array) -> Array:
+    """Rows of a usual norm move together."""
     norms = row_norms(product, scales)
     seen = norms > 0
     logs = jnp.log(jnp.where(seen, norms, 1))

@@ -20,6 +20,11 @@ def traits(objective: Objective) -> Traits:
     return traits_of(objective.function.code, len(objective.function.constants))
 
 
+def is_coarse(eps: float) -> bool:
+    """Whether this is float32 or less, which has no digits to spare."""
+    return eps > 1e-10
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
     """What a method sees: a function to minimise over a flat vector, within optional bounds.

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxgd.engine.grid import Ends
+from jaxgd.engine.ledger import Ends
 from jaxgd.engine.saving.identity import Identity, digest
 
 FORMAT = 1

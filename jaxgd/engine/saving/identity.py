@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgd.engine.grid import Grid, clipped_starts, merge_axes
+from jaxgd.engine.grid import Grid, pick, tables_of
 from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point
 from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
 from jaxgd.problem.jaxprs import equations
+from jaxgd.problem.problem import is_coarse
 from jaxgd.problem.tracing import Traced
 from jaxgd.trees import PyTree, as_numpy, is_dynamic, usual_promotion
 
@@ -96,15 +97,9 @@ class Identity:
         return hasher.hexdigest()
 
     def _evidence(self, rows: list[int]) -> dict[str, Any]:
-        job, numbers = self.job, np.array(rows)
-        tables = [
-            merge_axes(array, axes) for array, axes in zip(self.arrays, job.axes, strict=True)
-        ]
-        places = self.grid.places(numbers, job)
-        table = self.starts.values.reshape(-1, self.starts.values.shape[-1])
-        starts = np.asarray(table[self.grid.place(numbers, self.starts.axes)]).astype(self.dtype)
-        starts = clipped_starts(job, tables, places, starts, np)
-        found = _witness(job, tables, places, starts)
+        tables = tables_of(self.arrays, self.job.axes)
+        block = self.grid.block(self.job, tables, self.starts, np.array(rows), np)
+        found = _witness(self.job, tables, *block)
         return {
             name: np.asarray(values, float).astype(str).tolist() for name, values in found.items()
         }
@@ -116,9 +111,7 @@ def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[
     """Rows of pairs: a number, and the size against which its rounding is judged."""
 
     def task_of(places: Any) -> Task:
-        return job.task(
-            [t[places[axes]] if axes else t for t, axes in zip(tables, job.axes, strict=True)]
-        )
+        return job.task(pick(tables, job.axes, places))
 
     def observe(row: Any) -> Array:
         problem = task_of(row[0]).problem(row[1])
@@ -165,8 +158,8 @@ def _agree(now: np.ndarray, then: np.ndarray, eps: float) -> bool:
 
 
 def _rounding(eps: float) -> float:
-    """How far a reordering of sums may move a result. float32 has fewer digits to spare."""
-    return 64 * eps if eps > 1e-10 else 4096 * eps
+    """How far a reordering of sums may move a result."""
+    return 64 * eps if is_coarse(eps) else 4096 * eps
 
 
 def _canonical(array: np.ndarray) -> np.ndarray:

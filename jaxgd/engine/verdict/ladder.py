@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxgd.engine.verdict.site import CLOSE, Site
 from jaxgd.linalg.dense import dot
+from jaxgd.problem.problem import is_coarse
 
 _GROWTH = 3.7  # 4 would land on the periods of a cosine
 _FINE_GROWTH = 1.9
@@ -53,7 +54,7 @@ def climb(
 ) -> Probe:
     """Probe from the distance `nearest` outwards. If `follows`, keep to the floor of a valley."""
     problem, x, eps = site.problem, site.record.x, site.problem.eps
-    growth = _GROWTH if eps > 1e-10 else _GROWTH**2  # float64 has digits to spare
+    growth = _GROWTH if is_coarse(eps) else _GROWTH**2
     far, slope = horizon(site, direction), dot(direction, site.grad)
     size = distance_to_move(site, direction, site.spans)
 

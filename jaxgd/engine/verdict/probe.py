@@ -21,6 +21,7 @@ from jaxgd.engine.verdict.site import (
 from jaxgd.engine.verdict.spectrum import Spectrum, spectrum_of
 from jaxgd.linalg.dense import dot, matmul, unit
 from jaxgd.linalg.scaling import scatter
+from jaxgd.problem.problem import is_coarse
 from jaxgd.status import Status
 from jaxgd.trees import only_if, select
 
@@ -228,7 +229,7 @@ def _is_one_sided(
 
         changes, slopes = lax.map(look, jnp.stack([to_origin, distance]))
         crossed = (to_origin * distance > 0) & (jnp.abs(distance) > jnp.abs(to_origin))
-        small = 1e3 * problem.eps**0.5 * changes[1] if problem.eps < 1e-10 else 1e-2 * changes[1]
+        small = (1e-2 if is_coarse(problem.eps) else 1e3 * problem.eps**0.5) * changes[1]
         return crossed & (changes[0] < small) & (slopes[1] < small)
 
     return suspect & ~only_if(suspect, is_symmetry, jnp.zeros((), bool))

@@ -9,6 +9,7 @@ from jaxgd.engine.verdict.site import CLOSE, Site, failure, going_on, is_broken,
 from jaxgd.engine.verdict.valley import is_level_valley
 from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
 from jaxgd.linalg.scaling import scatter
+from jaxgd.problem.problem import is_coarse
 from jaxgd.status import Status
 from jaxgd.trees import only_if
 
@@ -73,7 +74,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
 
 def _shift(eps: float) -> float:
     """A scaled curvature under this is weak. It is above what a symmetry's zeros come out as."""
-    return eps**0.5 if eps < 1e-10 else 256 * eps
+    return 256 * eps if is_coarse(eps) else eps**0.5
 
 
 def _split_inverse(site: Site, with_valleys: bool) -> tuple[Array, Array | None, Array, Array]:

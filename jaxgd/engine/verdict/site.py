@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxgd.engine.stopping import resolution, value_noise
 from jaxgd.engine.task import Phase, Record, Task, sizes_of
@@ -16,7 +16,6 @@ from jaxgd.status import Status
 CLOSE = 1e-3  # of each variable's size or distance travelled
 _RAN_AWAY = 1e8
 _RUN_OFF = 1000
-_EQUILIBRATIONS = 8
 _RESTARTS = 2
 _ESCAPES = 50
 
@@ -133,8 +132,7 @@ def _scaled_product(
         image = times(jnp.where(free, v, 0))
         return jnp.where(free & jnp.isfinite(image), image, 0)
 
-    first = jnp.ones_like(x) / jnp.max(spans)
-    scales = lax.fori_loop(0, _EQUILIBRATIONS, lambda _, old: equilibrate(product, old), first)
+    scales = equilibrate(product, jnp.ones_like(x) / jnp.max(spans))
     scales = jnp.where(row_norms(product, scales) > 0, scales, without_curvature)
     return scales, lambda v: product(v / scales) / scales
 

@@ -12,6 +12,8 @@ from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem
 
 _SMALL_MEMORY = 512  # numbers; up to this, rewriting all slots beats indexing one
+_INERTIA, _LEAST_INERTIA = 1.5, 12.0  # an entry of the diagonal changes by 5/3 at most in a step
+_NOISE = 0.15  # the variance of the diagonal's logarithms where all variables are alike
 
 
 class _Memory(NamedTuple):
@@ -26,7 +28,8 @@ class _Memory(NamedTuple):
 
 class _State(NamedTuple):
     search: line_search.Search
-    compliance: Array  # the diagonal matrix that the pairs correct
+    diagonal: Array  # as learnt
+    compliance: Array  # the same without its noise: the diagonal matrix that the pairs correct
     memory: _Memory
     newest: tuple[Array, Array, Array]  # a step, a change, and whether they wait to be stored
 
@@ -34,7 +37,7 @@ class _State(NamedTuple):
 class LBFGS(Method):
     """Quasi-Newton on the last `memory` steps, in memory linear in the number of variables.
 
-    The pairs correct a diagonal matrix (Gilbert and Lemaréchal's), which learns the units.
+    The pairs correct a diagonal matrix, which learns the units.
     The two loops of the usual recursion are products here, as in Byrd, Nocedal and Schnabel.
     """
 
@@ -54,14 +57,15 @@ class LBFGS(Method):
         return 10 + min(size, 40)
 
     def footprint(self, size: int) -> tuple[int, int]:
-        return size * (2 * self.memory + 8), 1
+        return size * (2 * self.memory + 9), 1
 
     def init(self, problem: Problem, x: Array) -> _State:
         lengths = line_search.lengths(problem)
         empty = jnp.zeros((self.memory, problem.size), x.dtype)
         memory = _Memory(empty, empty, jnp.zeros((self.memory,) * 2, x.dtype), jnp.int32(0))
         nothing = (empty[0], empty[0], jnp.zeros((), bool))
-        return _State(line_search.begin(x), (lengths / jnp.max(lengths)) ** 2, memory, nothing)
+        diagonal = (lengths / jnp.max(lengths)) ** 2
+        return _State(line_search.begin(x), diagonal, diagonal, memory, nothing)
 
     def propose(self, problem: Problem, point: Point, state: _State) -> tuple[Proposal, _State]:
         search, compliance = state.search, state.compliance
@@ -80,12 +84,32 @@ class LBFGS(Method):
     ) -> _State:
         search, pair = line_search.update(problem, point, trial, outcome, state.search)
         step, change = (vector * (1 / jnp.sqrt(pair.inner)) for vector in (pair.step, pair.change))
-        fitted = state.compliance * line_search.fit_ratio(pair, state.compliance * pair.change)
-        shares = step / fitted * step
-        kept = 1 - shares * (1 / jnp.sum(shares)) + change * fitted * change
-        compliance = jnp.where(pair.usable, fitted / jnp.maximum(kept, problem.eps), fitted)
+        diagonal = state.diagonal * line_search.fit_ratio(pair, state.diagonal * pair.change)
+        diagonal = jnp.where(pair.usable, _learn(diagonal, step, change), diagonal)
+        compliance = _without_noise(diagonal)
         # The memory is left to `propose`, whose state the engine never has to copy.
-        return _State(search, compliance, state.memory, (step, change, pair.usable))
+        return _State(search, diagonal, compliance, state.memory, (step, change, pair.usable))
+
+
+def _learn(diagonal: Array, step: Array, change: Array) -> Array:
+    """Soften a variable that has more of the step than of the change, and stiffen the others.
+
+    The diagonal of the BFGS update has the same fixed point, but needs as many steps as there are
+    variables. Lagging so, it lets a factorisation run off along its symmetry of scale.
+    """
+    stepped, changed = step / diagonal * step, change * diagonal * change
+    stepped *= 1 / jnp.mean(stepped)
+    changed *= len(change)  # the diagonal was fitted to the pair, so these had a sum of 1
+    inertia = _INERTIA * (stepped + changed) + _LEAST_INERTIA
+    return diagonal * ((inertia + stepped) / (inertia + changed))
+
+
+def _without_noise(diagonal: Array) -> Array:
+    """Shrink the logarithms towards their mean (James and Stein), but none of them far."""
+    logs = jnp.log(jnp.maximum(diagonal, jnp.finfo(diagonal.dtype).tiny))
+    spread = logs - jnp.mean(logs)
+    noise = jnp.clip(spread * (_NOISE / jnp.maximum(jnp.mean(spread**2), _NOISE)), -1, 1)
+    return diagonal * ((2 - noise) / (2 + noise))  # about exp(-noise)
 
 
 def _remember(memory: _Memory, step: Array, change: Array, usable: Array) -> _Memory:

@@ -15,6 +15,7 @@ from jaxgd.linalg.dense import invert
 INDEX = np.array([3, 0, 3, 5])
 FUNCTIONS = {
     "elementwise": lambda m, x: jnp.where(x[0] > 0, x, 2.0) ** 2 * m[0] + x[:, None] / x[1],
+    "linear term": lambda m, x: (lambda a, b: jnp.sin(a + b) + 1.5 * a - m[0, 0] * b)(*x[:2]),
     "shapes": lambda m, x: jnp.pad(jnp.stack([x, m[0]], 1).T.reshape(3, 4)[::-1, ::2], 1),
     "split": lambda m, x: jnp.concatenate([*jnp.split(x, 3)[::-1], m[1], jnp.tile(x, 2)]),
     "gather": lambda m, x: x.reshape(6, 1)[INDEX, 0] + m[jnp.argmax(x), :4] + x[jnp.argmin(x)],
@@ -38,7 +39,11 @@ FUNCTIONS = {
 
 def with_gradient(name):
     def both(m, x):
-        return FUNCTIONS[name](m, x), jax.grad(lambda x: jnp.sum(FUNCTIONS[name](m, x) ** 2))(x)
+        def total(x):
+            y = FUNCTIONS[name](m, x)
+            return jnp.sum(y**2) if y.ndim else y
+
+        return FUNCTIONS[name](m, x), jax.grad(total)(x)
 
     return both
 

@@ -35,6 +35,7 @@ _AXIS_BLIND = frozenset(
     """concatenate reduce_and reduce_or reduce_prod rev split squeeze
     stack unstack""".split()  # noqa: SIM905
 )
+_NEVER_BROADCASTS = ("add_any", "select_n")  # the others take a scalar beside an array
 _FUSED_SHARED_PRODUCTS = 2**8  # with a shared matrix, the library's product soon wins
 
 
@@ -73,10 +74,8 @@ class _Batcher:
         if self.on_cpu and cpu_kernels.is_transcendental(equation):
             outputs = [cpu_kernels.transcendental(equation, inputs[0].array)]
         elif name in ELEMENTWISE:
-            shape = shape_of(equation.outvars[0])
-            outputs = apply(
-                equation, *(self.widen(v, shape, lazily=name != "select_n") for v in inputs)
-            )
+            shape, lazily = shape_of(equation.outvars[0]), name not in _NEVER_BROADCASTS
+            outputs = apply(equation, *(self.widen(value, shape, lazily) for value in inputs))
         elif name in cpu_kernels.REDUCTIONS:
             outputs = [self.reduce(name, inputs[0].array, params["axes"])]
         elif name in _AXIS_BLIND:

@@ -127,3 +127,11 @@ def test_logarithms_are_right_to_rounding(name):
     found = jax.jit(lambda x: across_lanes(lambda _, x: getattr(jnp, name)(x), None, x, True))(x)
     with np.errstate(all="ignore"):
         assert_allclose(found, getattr(np, name)(x), rtol=3 * np.finfo(float).eps)
+
+
+def test_powers_of_a_decay_rate_are_right_to_rounding(dtype):
+    power = jax.jit(lambda *inputs: across_lanes(lax.pow, *inputs, True))
+    counts = np.arange(-2, 62, dtype=np.int32)
+    for rate in np.array([0.9, 0.999, 0.5, -0.9, 2], dtype):
+        assert_allclose(power(rate, counts), float(rate) ** counts, rtol=8 * np.finfo(dtype).eps)
+    assert power(dtype(0.999), counts)[3] == dtype(0.999)

@@ -95,6 +95,17 @@ def test_a_function_of_a_direction_alone_is_not_flat():
     assert runs.converged.all() and runs.minima().degenerate.all()
 
 
+def test_a_gutter_with_no_bottom_is_told_from_a_distant_flat_minimum(dtype):
+    def gutter(x, bottom):
+        along = jnp.where(bottom, (x[0] / 1e6 - 1) ** 4, x[0])
+        return along + jnp.sum((jnp.diff(x) / jnp.where(bottom, 1e6, 1)) ** 2)
+
+    starts = np.random.default_rng(0).uniform(9, 11, (8, 3))
+    runs = jaxgd.multistart(gutter, starts, args=(jaxgd.Each(np.array([False, True])),))
+    assert not runs.converged[0].any() and runs.converged[1].all()
+    assert_allclose(runs.x[1], 1e6, rtol=1e-2)
+
+
 def test_a_collapsed_mixture_is_never_converged(dtype):
     data = np.random.default_rng(0).normal(size=20) + np.repeat([0, 4], 10)
 

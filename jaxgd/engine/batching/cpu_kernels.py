@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgd.engine.batching import elementary
-from jaxgd.engine.batching.equations import dtype_of
+from jaxgd.engine.batching.equations import dtype_of, shape_of
 from jaxgd.problem.jaxprs import apply
 from jaxgd.trees import only_if
 
@@ -86,6 +86,24 @@ def transcendental(equation: JaxprEqn, array: Any) -> Any:
     if array.size <= _MOST_FUSED[equation.primitive.name] * array.shape[-1]:
         return function(array)
     return apart(function, array)
+
+
+def is_decay(equation: JaxprEqn) -> bool:
+    """Whether this is a number to the power of a count, as in Adam's correction of its bias."""
+    if equation.primitive.name != "pow" or shape_of(equation.invars[0]):
+        return False
+    return [np.dtype(dtype_of(var)).kind for var in equation.invars] == ["f", "i"]
+
+
+def decay(rate: Any, counts: Any) -> Any:
+    """`rate ** counts`. For a rate just under 1, in a form that does not call libm for each."""
+
+    def by_exponential() -> Any:
+        exponents = counts.astype(dtype) * jnp.log(rate)
+        return jnp.where(jnp.abs(exponents) < 0.5, 1 + jnp.expm1(exponents), jnp.exp(exponents))
+
+    dtype = jax.typeof(rate).dtype
+    return lax.cond((rate > 0.5) & (rate < 1), by_exponential, lambda: lax.pow(rate, counts))
 
 
 def apart(function: Callable[[Any], Any], array: Any) -> Any:

@@ -73,6 +73,8 @@ class _Batcher:
             return (self.while_loop if name == "while" else self.scan)(equation, inputs)
         if self.on_cpu and cpu_kernels.is_transcendental(equation):
             outputs = [cpu_kernels.transcendental(equation, inputs[0].array)]
+        elif self.on_cpu and cpu_kernels.is_decay(equation) and not inputs[0].batched:
+            outputs = [cpu_kernels.decay(inputs[0].array, inputs[1].array)]
         elif name in ELEMENTWISE:
             shape, lazily = shape_of(equation.outvars[0]), name not in _NEVER_BROADCASTS
             outputs = apply(equation, *(self.widen(value, shape, lazily) for value in inputs))

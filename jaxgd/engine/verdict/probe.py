@@ -55,7 +55,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     degenerate = jnp.any(continuum[:count])
     if not spectrum.complete:  # without corrections, a curved valley seems to rise
         degenerate |= jnp.any(doubtful & (jnp.abs(spectrum.curvatures) < spectrum.weak))
-    flat |= jnp.any(findings == Finding.VALLEY) & site.has_run_off()
+    flat |= jnp.any(findings == Finding.VALLEY) & jnp.any(site.run_off())
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
     stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & lowest.sloped)
@@ -73,7 +73,8 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
         record._replace(status=jnp.where(saddle, jnp.int32(Status.SADDLE), record.status))
     )
     settled = ~broken & stationary & ~lower & resolves
-    status = jnp.where(settled & close, jnp.int32(Status.CONVERGED), status)
+    lost = jnp.any(doubtful) & _has_no_far_wall(site, spectrum)
+    status = jnp.where(settled & close & ~lost, jnp.int32(Status.CONVERGED), status)
     status = jnp.where(settled & flat, jnp.int32(Status.FLAT), status)
 
     risen = jnp.where(degenerate | ~wanted, 0, jnp.max(jnp.where(rises, distances, 0), axis=1))
@@ -99,6 +100,22 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
 def _threshold(site: Site, spectrum: Spectrum) -> Array:
     """The least change of the value that is neither noise nor the remaining step's doing."""
     return 16 * site.noise + 4 * spectrum.gain
+
+
+def _has_no_far_wall(site: Site, spectrum: Spectrum) -> Array:
+    """Whether variables that have run off could go on with no clear rise of the value.
+
+    In a gutter with no bottom, a run stops where the rounding of x hides the slope from all probes.
+    """
+    problem, x = site.problem, site.record.x
+    run_off = site.run_off() & site.free
+
+    def has_no_wall(doubled: Array) -> Array:
+        further = problem.confine(jnp.where(doubled, 2 * x, x), x)  # doubling adds no rounding
+        rise = problem.value(further) - site.record.value
+        return jnp.any(run_off & (further != x)) & (rise <= 16 * _threshold(site, spectrum))
+
+    return jnp.any(lax.map(has_no_wall, jnp.stack([run_off, site.free])))
 
 
 def _with_measured_noise(site: Site) -> tuple[Site, Array]:

@@ -49,7 +49,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     else:
 
         def is_symmetric() -> Array:
-            return is_level_valley(site, weak, inverse, value_accuracy) & ~site.has_run_off()
+            return is_level_valley(site, weak, inverse, value_accuracy) & ~jnp.any(site.run_off())
 
         converged = only_if(converged & has_weak, is_symmetric, converged)
     again &= ~broken & ~(close & polished) & (sloped | sound)

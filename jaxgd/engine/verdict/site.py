@@ -44,10 +44,9 @@ class Site(NamedTuple):
             scaled_spread / self.scales, 10 * CLOSE * self.spans + self.grad_noise / self.scales
         )
 
-    def has_run_off(self) -> Array:
-        """Whether x has grown so much that a curved level valley is more likely an asymptote."""
-        start = jnp.max(sizes_of(self.record.origin))
-        return jnp.max(jnp.abs(self.record.x)) > start * _RUN_OFF
+    def run_off(self) -> Array:
+        """The variables that have grown so much that a valley is more likely endless than level."""
+        return jnp.abs(self.record.x) > _RUN_OFF * jnp.max(sizes_of(self.record.origin))
 
     def is_close(self, scaled_step: Array) -> Array:
         """Whether a remaining step is small enough to say that the minimum is here."""

@@ -65,6 +65,10 @@ def calls(_):
         )
         times = [warm_ms(solve, start, repeats=200) for solve in (own, peer)]
         yield row(f"one start under jit, {size} variables", times[0], "optimistix", times[1], "1")
+        # Inside a larger program, no solve pays for a call from Python.
+        looped = [jax.jit(functools.partial(lax.map, solve)) for solve in (own, peer)]
+        times = [warm_ms(solve, jnp.tile(start, (1000, 1))) / 1000 for solve in looped]
+        yield row(f"the same in a loop, {size} variables", times[0], "optimistix", times[1], "1")
     start = jnp.ones(2)
     tracing = warm_ms(
         lambda: jax.make_jaxpr(jax.value_and_grad(lambda x: himmelblau(x)))(start), repeats=100
@@ -112,7 +116,8 @@ def options(_):
     """each option against the plain call, on Rosenbrock's function of 10, from 8,192 starts."""
     starts = CASES[3].starts()
     variants = {
-        "bounds": {"bounds": (-10, 10)},
+        "bounds, seldom met": {"bounds": (-10, 10)},
+        "bounds, active at the end": {"bounds": (-2, 0.5)},
         "Each": {
             "f": lambda x, c: rosenbrock(x) + c,
             "args": (jaxgd.Each(np.zeros(8)),),
@@ -127,10 +132,15 @@ def options(_):
         "maximize": {"f": lambda x: -rosenbrock(x), "maximize": True},
     }
     plain = {"f": rosenbrock, "starts": starts}
-    base = warm_ms(functools.partial(jaxgd.multistart, **plain))
+    base = measure(functools.partial(jaxgd.multistart, **plain))
     for name, change in variants.items():
-        own = warm_ms(functools.partial(jaxgd.multistart, **plain | change))
-        yield {"option": name, "ms": own, "times the plain call": own / base}
+        own = measure(functools.partial(jaxgd.multistart, **plain | change))
+        work = int(own.output.evaluations.sum()) / int(base.output.evaluations.sum())
+        yield {
+            "option": name,
+            "times the time": own.warm / base.warm,
+            "times the evaluations": work,
+        }
 
 
 def limit(_):

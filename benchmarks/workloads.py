@@ -47,6 +47,49 @@ def network(rows, features, hidden):
     return loss, (features + 2) * hidden
 
 
+def classifier(rows, features, hidden):
+    inputs = RNG.normal(size=(rows, features))
+    labels = np.eye(3)[(inputs[:, 0] * inputs[:, 1] > 0) * 1 + (inputs[:, 2] > 0.5)]
+
+    def loss(w):
+        first, bias, second = jnp.split(w, [features * hidden, (features + 1) * hidden])
+        scores = jnp.tanh(inputs @ first.reshape(features, hidden) + bias) @ second.reshape(-1, 3)
+        return -jnp.sum(labels * jax.nn.log_softmax(scores)) / rows + 1e-3 * w @ w
+
+    return loss, (features + 4) * hidden
+
+
+def robust_regression(rows, size):
+    """The features are in units that differ a hundredfold."""
+    inputs = RNG.normal(size=(rows, size)) * np.geomspace(0.1, 10, size)
+    targets = inputs @ RNG.normal(0, 0.3, size) + RNG.standard_t(2, rows)
+    return lambda w: jnp.mean(jnp.sqrt(1 + (inputs @ w - targets) ** 2)), size
+
+
+def mixture(rows, features, parts):
+    centres = 3 * RNG.normal(size=(parts, features))
+    points = centres[RNG.integers(parts, size=rows)] + RNG.normal(size=(rows, features))
+
+    def loss(p):
+        means, log_widths = p[parts:].reshape(2, parts, features)
+        misfits = ((points[:, None] - means) * jnp.exp(-log_widths)) ** 2 / 2 + log_widths
+        logs = jax.nn.log_softmax(p[:parts]) - jnp.sum(misfits, axis=2)
+        return -jnp.mean(jax.nn.logsumexp(logs, axis=1)) + 1e-3 * p @ p
+
+    return loss, (2 * features + 1) * parts
+
+
+def factorisation(rows, columns, rank):
+    matrix = RNG.normal(size=(rows, rank)) @ RNG.normal(size=(rank, columns))
+    matrix += RNG.normal(0, 0.1, matrix.shape)
+
+    def loss(p):
+        left, right = jnp.split(p.reshape(-1, rank), [rows])
+        return jnp.sum((left @ right.T - matrix) ** 2) + 0.1 * p @ p
+
+    return loss, (rows + columns) * rank
+
+
 def gaussian_process(rows):
     t = np.sort(RNG.uniform(0, 10, rows))
     y, gaps = np.sin(t) + RNG.normal(0, 0.2, rows), (t[:, None] - t) ** 2
@@ -102,6 +145,10 @@ def data_losses(_):
         "softmax, 500 × 5,000": (*softmax(500, 500, 10), 32),
         "network, 200 × 60": (*network(200, 4, 10), 64),
         "network, 300 × 640": (*network(300, 18, 32), 8),
+        "classifier, 400 × 160": (*classifier(400, 6, 16), 32),
+        "robust fit, 500 × 100": (*robust_regression(500, 100), 64),
+        "mixture, 500 × 55": (*mixture(500, 5, 5), 32),
+        "factorisation, 60 × 300": (*factorisation(60, 40, 3), 32),
     }
     for name, (f, size, count) in cases.items():
         solvers = {"optax": optax_solver(f, budget=5000)}

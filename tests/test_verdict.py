@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.optimize
 from hard_cases import CASES
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,6 +105,23 @@ def test_a_gutter_with_no_bottom_is_told_from_a_distant_flat_minimum(dtype):
     runs = jaxgd.multistart(gutter, starts, args=(jaxgd.Each(np.array([False, True])),))
     assert not runs.converged[0].any() and runs.converged[1].all()
     assert_allclose(runs.x[1], 1e6, rtol=1e-2)
+
+
+@pytest.mark.parametrize("as_squares", [True, False])
+def test_far_starts_of_an_exponential_fit_in_float32(as_squares):
+    """The amplitude shrinks by up to 1e12 on the way, or runs off to fit a line."""
+    t = np.linspace(1, 10, 30)
+    data = 1 + 1e-3 * np.exp(0.8 * t) + 0.1 * np.cos(30 * t)
+    fit = jaxgd.SumOfSquares(lambda p: p[0] + p[1] * jnp.exp(p[2] * t) - data)
+    exact = scipy.optimize.least_squares(fit.residual, [1, 1e-3, 0.8], x_scale="jac")
+    starts = np.random.default_rng(0).uniform([0, 1, 1], [2, 9, 3], (64, 3))
+    starts[0] = [1, 1e-2, 0.7]
+    with jax.enable_x64(False):
+        runs = jaxgd.multistart(fit if as_squares else lambda p: fit(p), starts)
+    right = np.isclose(runs.value, 2 * exact.cost, rtol=1e-3)
+    assert right.all() if as_squares else right[0]
+    # Rounding hides the slope of the asymptote from a few that have not gone far along it.
+    assert runs.converged[right].all() and runs.converged[~right].sum() <= 6
 
 
 def test_a_collapsed_mixture_is_never_converged(dtype):

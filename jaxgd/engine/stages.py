@@ -19,6 +19,7 @@ from jaxgd.trees import usual_promotion
 _SCREENED = (
     "degenerate",
     "singular",
+    "reach",
     "value",
     "grad_norm",
     "accuracy",
@@ -27,7 +28,7 @@ _SCREENED = (
     "phase",
     "rounds",
 )
-_PROBED = (*_SCREENED, "x", "reach", "steps")
+_PROBED = (*_SCREENED, "x", "steps")
 _EXAMINERS: dict[Phase, Any] = {
     Phase.SCREEN: (_SCREENED, screen),
     Phase.VALLEY: (_SCREENED, functools.partial(screen, with_valleys=True)),

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxgd.engine.task import Phase, Record, Task
 from jaxgd.engine.verdict.ladder import Finding, Probe, climb, distance_to_move, horizon
+from jaxgd.engine.verdict.rounding import has_no_far_wall, may_be_asymptote, with_measured_noise
 from jaxgd.engine.verdict.site import (
     Site,
     failure,
@@ -25,12 +26,11 @@ from jaxgd.problem.problem import is_coarse
 from jaxgd.status import Status
 from jaxgd.trees import only_if, select
 
-_JITTERS = 6
 _MIXTURES = 2
 
 
 def probe(task: Task, record: Record) -> dict[str, Array]:
-    site, resolves = _with_measured_noise(survey(task, record))
+    site, resolves = with_measured_noise(survey(task, record))
     record, spectrum = site.record, spectrum_of(site)
     count = len(spectrum.curvatures)
     widths = lax.map(lambda pair: _confirmed_width(site, spectrum, *pair), spectrum[:2])
@@ -55,7 +55,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
     degenerate = jnp.any(continuum[:count])
     if not spectrum.complete:  # without corrections, a curved valley seems to rise
         degenerate |= jnp.any(doubtful & (jnp.abs(spectrum.curvatures) < spectrum.weak))
-    flat |= jnp.any(findings == Finding.VALLEY) & jnp.any(site.run_off())
+    flat |= jnp.any(findings == Finding.VALLEY) & may_be_asymptote(site)
 
     lower, close = lowest.finding == Finding.LOWER, site.is_close(spectrum.step)
     stationary = (close | (spectrum.gain <= 64 * site.noise)) & ~(lower & lowest.sloped)
@@ -73,7 +73,7 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
         record._replace(status=jnp.where(saddle, jnp.int32(Status.SADDLE), record.status))
     )
     settled = ~broken & stationary & ~lower & resolves
-    lost = jnp.any(doubtful) & _has_no_far_wall(site, spectrum)
+    lost = jnp.any(doubtful) & has_no_far_wall(site, _threshold(site, spectrum))
     status = jnp.where(settled & close & ~lost, jnp.int32(Status.CONVERGED), status)
     status = jnp.where(settled & flat, jnp.int32(Status.FLAT), status)
 
@@ -100,42 +100,6 @@ def probe(task: Task, record: Record) -> dict[str, Array]:
 def _threshold(site: Site, spectrum: Spectrum) -> Array:
     """The least change of the value that is neither noise nor the remaining step's doing."""
     return 16 * site.noise + 4 * spectrum.gain
-
-
-def _has_no_far_wall(site: Site, spectrum: Spectrum) -> Array:
-    """Whether variables that have run off could go on with no clear rise of the value.
-
-    In a gutter with no bottom, a run stops where the rounding of x hides the slope from all probes.
-    """
-    problem, x = site.problem, site.record.x
-    run_off = site.run_off() & site.free
-
-    def has_no_wall(doubled: Array) -> Array:
-        further = problem.confine(jnp.where(doubled, 2 * x, x), x)  # doubling adds no rounding
-        rise = problem.value(further) - site.record.value
-        return jnp.any(run_off & (further != x)) & (rise <= 16 * _threshold(site, spectrum))
-
-    return jnp.any(lax.map(has_no_wall, jnp.stack([run_off, site.free])))
-
-
-def _with_measured_noise(site: Site) -> tuple[Site, Array]:
-    """Terms that cancel make f noisier than any formula knows, so jitter x and look.
-
-    Also returns whether the dtype resolves this well at all. In one as narrow as the rounding of
-    x, such as a mixture's collapsed component, jitter changes f nearly as much as a long move.
-    """
-    problem, x = site.problem, site.record.x
-    sizes = jnp.where(site.free[None], jnp.stack([4 * site.resolved, site.spans / 4]), 0)
-    moves = sizes[:, None] * scatter((_JITTERS, problem.size), x.dtype, seed=2)[None]
-    values = lax.map(
-        lambda move: problem.value(problem.confine(x + move, x)), moves.reshape(-1, problem.size)
-    )
-    changes = jnp.abs(values - site.record.value).reshape(2, -1)
-    noise, far = jnp.max(jnp.where(jnp.isfinite(changes), changes, 0), axis=1)
-    unresolved = (noise > 1e3 * problem.eps * jnp.abs(site.record.value)) & (
-        noise > 8 * problem.eps**0.5 * far
-    )
-    return site._replace(noise=site.noise + noise), ~unresolved
 
 
 def _confirmed_width(site: Site, spectrum: Spectrum, curvature: Array, direction: Array) -> Array:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd.engine.task import Phase, Record, Task
+from jaxgd.engine.verdict.rounding import may_be_asymptote
 from jaxgd.engine.verdict.site import CLOSE, Site, failure, going_on, is_broken, may_restart, survey
 from jaxgd.engine.verdict.valley import is_level_valley
 from jaxgd.linalg.dense import diagonal, dot, identity, invert, matmul, norm
@@ -49,7 +50,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     else:
 
         def is_symmetric() -> Array:
-            return is_level_valley(site, weak, inverse, value_accuracy) & ~jnp.any(site.run_off())
+            return is_level_valley(site, weak, inverse, value_accuracy) & ~may_be_asymptote(site)
 
         converged = only_if(converged & has_weak, is_symmetric, converged)
     again &= ~broken & ~(close & polished) & (sloped | sound)
@@ -60,6 +61,7 @@ def screen(task: Task, record: Record, with_valleys: bool = False) -> dict[str, 
     phase = jnp.where(finished, jnp.int32(Phase.DONE), phase)
     status = jnp.where(converged, jnp.int32(Status.CONVERGED), failure(record))
     return {
+        "reach": record.reach,
         "value": record.value,
         "grad_norm": record.grad_norm,
         "accuracy": site.accuracy(kick / 4 * softness),

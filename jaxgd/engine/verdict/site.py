@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgd.engine.stopping import resolution, value_noise
 from jaxgd.engine.task import Phase, Record, Task, sizes_of
@@ -12,10 +12,12 @@ from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, matmul, norm
 from jaxgd.linalg.scaling import cover_couplings, equilibrate, row_norms, scatter
 from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
+from jaxgd.trees import only_if
 
 CLOSE = 1e-3  # of each variable's size or distance travelled
+_RUN_OFF = 1000  # times the size of the start
 _RAN_AWAY = 1e8
-_RUN_OFF = 1000
+_AUDIBLE = 1000  # times the noise of the value
 _RESTARTS = 2
 _ESCAPES = 50
 
@@ -44,9 +46,9 @@ class Site(NamedTuple):
             scaled_spread / self.scales, 10 * CLOSE * self.spans + self.grad_noise / self.scales
         )
 
-    def run_off(self) -> Array:
+    def run_off(self, growth: float = _RUN_OFF) -> Array:
         """The variables that have grown so much that a valley is more likely endless than level."""
-        return jnp.abs(self.record.x) > _RUN_OFF * jnp.max(sizes_of(self.record.origin))
+        return jnp.abs(self.record.x) > growth * jnp.max(sizes_of(self.record.origin))
 
     def is_close(self, scaled_step: Array) -> Array:
         """Whether a remaining step is small enough to say that the minimum is here."""
@@ -57,10 +59,14 @@ class Site(NamedTuple):
 
     def is_polished(self, gain: Array) -> Array:
         """Whether the value that a Newton step would gain is not worth another descent."""
-        return gain <= 1000 * self.noise + self.problem.eps**1.25 * self.extent**2
+        # A run that takes both x and the value to zero has only its past to give it a scale.
+        vanishes = jnp.abs(self.record.value) <= 2 * gain
+        extent = jnp.where(vanishes, self.extent, self.extent_of(self.record.x))
+        return gain <= _AUDIBLE * self.noise + self.problem.eps**1.25 * extent**2
 
 
 def survey(task: Task, record: Record) -> Site:
+    record = record._replace(reach=_relevant_reach(task.problem(record.reach), record))
     problem = task.problem(record.reach)
     x = problem.confine(record.x, record.x)
     dense = problem.size <= DENSE_LIMIT
@@ -91,7 +97,7 @@ def survey(task: Task, record: Record) -> Site:
     record = record._replace(value=value, grad_norm=jnp.max(jnp.abs(grad)))
     weights = jnp.where(free, scales, 0)
     noise += dot(weights * resolved, weights * resolved)
-    extent, grad_noise = norm(weights * spans), _grad_noise(problem, value, hessian, weights)
+    extent, grad_noise = norm(weights * spans), _grad_noise(problem, value, noise, hessian, weights)
     return Site(
         problem,
         record,
@@ -107,7 +113,26 @@ def survey(task: Task, record: Record) -> Site:
     )
 
 
-def _grad_noise(problem: Problem, value: Array, hessian: Any, scales: Array) -> Array:
+def _relevant_reach(problem: Problem, record: Record) -> Array:
+    """The reach, without the past of variables that have shrunk a long way, but not to zero.
+
+    Judged by its old size, the amplitude of an exponential would seem settled when it is not.
+    """
+    x, eps = problem.confine(record.x, record.x), problem.eps
+    shrunk = (jnp.abs(x) < eps**0.4 * record.reach) & (x != 0)
+
+    def still_matter() -> Array:
+        jittered = x * (1 + 4 * eps * scatter(x.shape, x.dtype))
+        points = jnp.stack([x, jittered, jnp.where(shrunk, 0, x)])
+        here, near, without = lax.map(lambda y: problem.value(problem.confine(y, x)), points)
+        noise = jnp.abs(near - here) + eps * jnp.abs(here) + problem.floor
+        return ~(without - here <= _AUDIBLE * noise)
+
+    matter = only_if(jnp.any(shrunk), still_matter, jnp.zeros((), bool))
+    return jnp.where(shrunk & matter, jnp.abs(x) / eps**0.2, record.reach)
+
+
+def _grad_noise(problem: Problem, value: Array, noise: Array, hessian: Any, scales: Array) -> Array:
     """What rounding x does to each slope. An offset in f, or an unrelated variable, adds none."""
     eps, spans = problem.eps, problem.length
     sizes = scales * spans
@@ -118,7 +143,9 @@ def _grad_noise(problem: Problem, value: Array, hessian: Any, scales: Array) -> 
     # A variable that only ever held rounding errors has no size of its own to judge by.
     extent, level = norm(sizes), jnp.sqrt(jnp.abs(value))
     negligible = (spans < 1e3 * eps * jnp.max(spans)) & (sizes < 1e3 * eps * extent)
-    own = jnp.where(negligible, extent, jnp.maximum(coupled, sizes))
+    # After a far start the spans overstate the rounding. No slope is noise if values can show it.
+    own = jnp.minimum(jnp.maximum(coupled, sizes), jnp.sqrt(_AUDIBLE * noise) / (8 * eps))
+    own = jnp.where(negligible, extent, own)
     return 8 * eps * jnp.where(extent < 64 * eps * level, level, own)
 
 

@@ -123,10 +123,10 @@ def _relevant_reach(problem: Problem, record: Record) -> Array:
 
     def still_matter() -> Array:
         jittered = x * (1 + 4 * eps * scatter(x.shape, x.dtype))
-        points = jnp.stack([x, jittered, jnp.where(shrunk, 0, x)])
-        here, near, without = lax.map(lambda y: problem.value(problem.confine(y, x)), points)
-        noise = jnp.abs(near - here) + eps * jnp.abs(here) + problem.floor
-        return ~(without - here <= _AUDIBLE * noise)
+        points = jnp.stack([x, jittered, jnp.where(shrunk, 0, x), jnp.where(shrunk, 2 * x, x)])
+        values = lax.map(lambda point: problem.value(problem.confine(point, x)), points)
+        noise = jnp.abs(values[1] - values[0]) + eps * jnp.abs(values[0]) + problem.floor
+        return ~jnp.any(values[2:] - values[0] <= _AUDIBLE * noise)
 
     matter = only_if(jnp.any(shrunk), still_matter, jnp.zeros((), bool))
     return jnp.where(shrunk & matter, jnp.abs(x) / eps**0.2, record.reach)

@@ -132,9 +132,11 @@ def options(_):
         "maximize": {"f": lambda x: -rosenbrock(x), "maximize": True},
     }
     plain = {"f": rosenbrock, "starts": starts}
-    base = measure(functools.partial(jaxgd.multistart, **plain))
     for name, change in variants.items():
-        own = measure(functools.partial(jaxgd.multistart, **plain | change))
+        own, base = (
+            measure(functools.partial(jaxgd.multistart, **call), 15)
+            for call in (plain | change, plain)
+        )
         work = int(own.output.evaluations.sum()) / int(base.output.evaluations.sum())
         yield {
             "option": name,

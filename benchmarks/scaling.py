@@ -34,42 +34,49 @@ def curve(solve, case, counts, dtype, most_seconds):
     return rates
 
 
+def curves_of(case, counts, dtype, most_seconds):
+    def own(starts):
+        return jaxgd.multistart(case.f, starts).x
+
+    ways = ("vmap", "map") if jax.default_backend() == "cpu" else ("vmap",)
+    runs = {"jaxgd": (own, counts), "jaxgd jit": (jax.jit(own), counts[:2])}  # saves the tracing
+    runs |= {name: (peer, counts) for name, peer in standard_peers(case.f, ways).items()}
+    return {name: curve(solve, case, at, dtype, most_seconds) for name, (solve, at) in runs.items()}
+
+
 def throughput(options):
     """solved starts per second. Target on a GPU: 10 times at 100,000 starts, no slower at 1,000."""
     cases = [CASES[0], CASES[3]] if options.quick else CASES
     counts = [10**power for power in range(2, 7 if options.quick else 8)]
-    ways = ("vmap", "map") if jax.default_backend() == "cpu" else ("vmap",)
     figure, panels = plt.subplots(2, len(cases), figsize=(4 * len(cases), 7), layout="constrained")
     for dtype, row in zip((np.float32, np.float64), panels, strict=True):
         for case, ax in zip(cases, row, strict=True):
             with jax.enable_x64(dtype == np.float64):
-                solvers = {"jaxgd": lambda s, f=case.f: jaxgd.multistart(f, s).x} | standard_peers(
-                    case.f, ways
-                )
-                curves = {
-                    name: curve(solve, case, counts, dtype, 2 if options.quick else 30)
-                    for name, solve in solvers.items()
-                }
+                curves = curves_of(case, counts, dtype, 2 if options.quick else 30)
             for name, rates in curves.items():
                 ax.loglog(
                     list(rates),
                     list(rates.values()),
                     "o-",
                     label=name,
-                    linewidth=2.5 if name == "jaxgd" else 1,
+                    linewidth=2.5 if "jaxgd" in name else 1,
                 )
             ax.set(
                 title=f"{case.name}, {dtype.__name__}", xlabel="starts", ylabel="solved per second"
             )
-            for count, rate in curves.pop("jaxgd").items():
+            eager, jitted = curves.pop("jaxgd"), curves.pop("jaxgd jit")
+            for count, rate in eager.items():
                 peer = max(rates.get(count, 0) for rates in curves.values())
-                names = {"objective": case.name, "dtype": dtype.__name__, "starts": count}
-                yield names | {
+                yield {
+                    "objective": case.name,
+                    "dtype": dtype.__name__,
+                    "starts": count,
                     "jaxgd": rate,
+                    "under jit": jitted.get(count, "not run"),
                     "best peer": peer or "not run",
-                    "ratio": rate / peer if peer else 0,
+                    "times": max(rate, jitted.get(count, 0)) / peer if peer else "",
                 }
-    panels[0, 0].legend()
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(jax.devices()[0].device_kind)
     figure.savefig(options.picture)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+SLOW_IN_TWO_DTYPES = ("hard_case", "collapsed_mixture", "ridge_regression", "seven_atoms")
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -15,7 +16,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "hard_case" in item.name and "float64" in item.name:
+        if "float64" in item.name and any(name in item.name for name in SLOW_IN_TWO_DTYPES):
             item.add_marker(pytest.mark.slow)
 
 

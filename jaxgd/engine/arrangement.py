@@ -9,7 +9,7 @@ from jaxgd.problem.problem import traits
 _CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _MOST_BYTES = 2**25  # of a pool that streams through memory anyway
 _NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
-_WIDEST = 1024
+_WIDEST, _WIDEST_FUSED = 1024, 64
 _FEW_LANES = 8  # enough to share the cost of dispatching each kernel
 _STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
 _STREAMING = 32  # multiplications for each element made, above which that reading dominates
@@ -27,6 +27,13 @@ class Arrangement(NamedTuple):
     on_cpu: bool
     rows_last: bool = False  # SIMD runs along one start's arrays, and not across the lanes
     fuses: bool = False  # the work is so fine that it should be one kernel
+
+    def as_one_kernel(self) -> "Arrangement":
+        """With no cost of dispatch to share, a narrow pool wins: it stays in the nearest cache."""
+        return self._replace(width=min(self.width, _WIDEST_FUSED))
+
+    def as_many_kernels(self) -> "Arrangement":
+        return self._replace(fuses=False)
 
 
 class _Lane(NamedTuple):

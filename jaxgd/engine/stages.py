@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgd.engine.arrangement import arrange, shares_verdicts
+from jaxgd.engine.arrangement import Arrangement, arrange, shares_verdicts
 from jaxgd.engine.batching.one_kernel import as_one_kernel
 from jaxgd.engine.ledger import first_verdict
 from jaxgd.engine.pool import Pool, Work
@@ -44,10 +44,14 @@ def run_stage(
     starts, size = work.ledger.x.shape
     arrangement = arrange(job, phase, size, work.ledger.x.dtype.itemsize, starts, platform)
 
-    def run(fuses: bool) -> Any:
-        return _stage(Pool(job, work, arrangement._replace(fuses=fuses)), phase, platform, history)
+    def run(chosen: Arrangement) -> Any:
+        return _stage(Pool(job, work, chosen), phase, platform, history)
 
-    return as_one_kernel(lambda: run(True), lambda: run(False)) if arrangement.fuses else run(False)
+    if not arrangement.fuses:
+        return run(arrangement)
+    return as_one_kernel(
+        lambda: run(arrangement.as_one_kernel()), lambda: run(arrangement.as_many_kernels())
+    )
 
 
 def _stage(pool: Pool, phase: Phase, platform: str, history: Array | None) -> Any:

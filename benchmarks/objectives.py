@@ -13,7 +13,7 @@ class Case(NamedTuple):
     size: int
     radius: float
     count: int
-    rate: float  # a fixed learning rate that is stable from every start
+    rate: float | None = None  # a fixed learning rate that is stable from every start
 
     def starts(self, count=None, seed=0, dtype=float):
         shape = (count or self.count, self.size)

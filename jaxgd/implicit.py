@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.dense import DENSE_LIMIT, diagonal, dot, factorize, identity, matmul, norm
@@ -52,7 +53,7 @@ def _rule(job: Job, grid: Grid, primals: Any, tangents: Any) -> Any:
 with_derivatives.defjvp(_rule, symbolic_zeros=True)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@bounded_jit(static=2)
 @usual_promotion()
 def _tangents(
     job: Job,

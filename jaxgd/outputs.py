@@ -1,6 +1,5 @@
 """From the engine's flat ends to the user's results."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import Job, Task
 from jaxgd.implicit import with_derivatives
@@ -33,7 +33,7 @@ def build_result(
     has_problems: bool,
     many: bool,
 ) -> Result:
-    """`ends` holds the fields of `Ends`, with both axes of the grid."""
+    """`ends` holds the fields of `Ends` and `on_kernel`, with both axes of the grid."""
     objective, sign = task.objective, task.objective.sign
     traced = is_traced((ends, arrays))
     if traced:
@@ -64,6 +64,7 @@ def build_result(
         ends["value"] if sign > 0 else -ends["value"],
         *(ends[name] for name in ("grad_norm", "status", "steps", "evaluations", "aux")),
         history,
+        ends["on_kernel"],
     )
     precision = (
         Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]) if many else None
@@ -107,7 +108,7 @@ def _with_steps(leaf: Any, axis: int, rows: int) -> Array:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@bounded_jit(static=2)
 def _aux(job: Job, grid: Grid, arrays: list[Any], x: Array) -> PyTree:
     def one(row: list[Array]) -> PyTree:
         *arrays, x = row

@@ -105,7 +105,7 @@ def _setting(result: Any) -> str:
         if isinstance(value, jax.Array)
         else "an accelerator"
     )
-    return f"{result.method} on {device}, in {value.dtype}"
+    return f"{result.method} on {device} ({result.backend}), in {value.dtype}"
 
 
 def _endings(results: Any) -> list[str]:

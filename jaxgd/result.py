@@ -65,6 +65,7 @@ class Result:
     evaluations: Array
     aux: PyTree
     history: History | None
+    _on_kernel: Array
     _setting: Setting = dataclasses.field(metadata=_STATIC)
 
     @property
@@ -81,6 +82,12 @@ class Result:
     def method(self) -> str:
         """The name of the method that ran."""
         return self._setting.method
+
+    @property
+    def backend(self) -> str:
+        """`"kernel"` or `"xla"`. A trace settles it only when it is compiled: read it outside."""
+        require_eager(self._on_kernel, "A result's backend")
+        return "kernel" if np.any(np.asarray(self._on_kernel)) else "xla"
 
     def __getitem__(self, index: Any) -> "Result":
         _check_index(self.value, index)

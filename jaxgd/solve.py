@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.engine.devices import read_devices
+from jaxgd.engine.backends import kernels_for, read_backend
+from jaxgd.engine.devices import device_of, read_devices
 from jaxgd.engine.grid import Grid
-from jaxgd.engine.ledger import Ends
 from jaxgd.engine.progress import Progress, is_watched
 from jaxgd.engine.saving.checkpoint import Checkpoint
 from jaxgd.engine.saving.identity import Identity
@@ -39,6 +39,7 @@ def minimize(
     stop: Stop = _DEFAULT_STOP,
     has_aux: bool = False,
     history: bool = False,
+    backend: str | None = None,
 ) -> Result:
     """Find a local minimum of `f(x, *args)` from one start.
 
@@ -51,12 +52,14 @@ def minimize(
         stop: when the run ends.
         has_aux: `f` returns `(value, aux)`.
         history: keep `x`, the value and the gradient's norm at every step.
+        backend: `"kernel"` is jaxgd's own compiler, for small objectives on a CPU, and `"xla"`
+            runs anything. None chooses, and the result's `backend` says which ran.
 
     >>> r = minimize(lambda x: x**4 - 3 * x**3, 6.0)
     >>> round(float(r.x), 4), bool(r.converged)
     (2.25, True)
     """
-    return _solve(f, x0, False, False, method, args, bounds, stop, has_aux, history)
+    return _solve(f, x0, False, False, method, args, bounds, stop, has_aux, history, backend)
 
 
 def maximize(
@@ -69,9 +72,10 @@ def maximize(
     stop: Stop = _DEFAULT_STOP,
     has_aux: bool = False,
     history: bool = False,
+    backend: str | None = None,
 ) -> Result:
     """Like `minimize`, for a local maximum. Values, and `Stop(value=)`, keep the sign of `f`."""
-    return _solve(f, x0, False, True, method, args, bounds, stop, has_aux, history)
+    return _solve(f, x0, False, True, method, args, bounds, stop, has_aux, history, backend)
 
 
 def multistart(
@@ -85,6 +89,7 @@ def multistart(
     stop: Stop = _DEFAULT_STOP,
     has_aux: bool = False,
     history: bool = False,
+    backend: str | None = None,
     progress: bool | None = None,
     checkpoint: Any = None,
     devices: Any = None,
@@ -102,7 +107,7 @@ def multistart(
     >>> sorted(runs.minima().x.round(4).tolist())
     [-1.0, 1.0]
     """
-    options = (method, args, bounds, stop, has_aux, history, progress, checkpoint, devices)
+    options = (method, args, bounds, stop, has_aux, history, backend, progress, checkpoint, devices)
     return _solve(f, starts, True, maximize, *options)
 
 
@@ -117,12 +122,17 @@ def _solve(
     stop: Stop,
     has_aux: bool,
     history: bool,
+    backend: str | None,
     progress: bool | None = False,
     checkpoint: Any = None,
     devices: Any = None,
 ) -> Any:
     layout, flat_starts, carried = read_starts(starts, many)
-    box, devices = read_bounds(bounds, layout), read_devices(devices)
+    box, devices, backend = (
+        read_bounds(bounds, layout),
+        read_devices(devices),
+        read_backend(backend),
+    )
     objective = read_objective(f, layout, carried, args, has_aux, maximize)
     task = _task(objective, layout, box, method, stop)
     problems = count_problems((task, flat_starts))
@@ -136,8 +146,10 @@ def _solve(
                 "progress and checkpoint are eager only, and multistart was called under jit, "
                 "vmap or grad. Drop them, or call it outside the transformed function."
             )
-        ends: Ends = solve_traced(job, grid, flat_starts, arrays, devices)
+        ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, devices, backend)
     else:
+        devices = devices or (device_of([flat_starts.values, *arrays]),)
+        kernels = kernels_for(job, arrays, flat_starts.values, devices[0].platform, backend)
         observers: list[Observer] = []
         if checkpoint is not None:
             options = {
@@ -152,9 +164,11 @@ def _solve(
             )
         if progress or (progress is None and is_watched()):
             observers.append(Progress(objective.sign, at_once=bool(progress)))
-        ends = sweep(job, grid, flat_starts, arrays, devices, observers)
+        ends = sweep(job, grid, flat_starts, arrays, devices, kernels, observers)
+        on_kernel = np.full(grid.shape, kernels is not None)
+    fields = ends._asdict() | {"on_kernel": on_kernel}
     return build_result(
-        task, job, grid, arrays, layout, carried, ends._asdict(), problems is not None, many
+        task, job, grid, arrays, layout, carried, fields, problems is not None, many
     )
 
 

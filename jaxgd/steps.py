@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.methods.protocol import checked_number
 from jaxgd.problem.each import is_each
 from jaxgd.problem.layout import read_starts
@@ -47,12 +48,12 @@ def _step(
     return layout.assemble(layout.split(flat), carried)
 
 
-@jax.jit
+@bounded_jit(most=32)
 def _gradient_step(objective: Objective, x: Array, rate: Any) -> Array:
     return x - jnp.asarray(rate).astype(x.dtype) * jax.grad(objective.value)(x)
 
 
-@jax.jit
+@bounded_jit(most=32)
 def _newton_step(objective: Objective, x: Array, rate: Any) -> Array:
     grad, hessian = jax.grad(objective.value)(x), jax.hessian(objective.value)(x)
     return x - jnp.asarray(rate).astype(x.dtype) * jnp.linalg.solve(hessian, grad)

@@ -1,6 +1,5 @@
 """Covariances and standard errors of a fit."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import sizes_of
 from jaxgd.linalg.dense import diagonal, dot, matmul
@@ -90,7 +90,7 @@ def standard_errors(f: Callable[..., Any], result: Result, **options: Any) -> Py
     return layout.assemble(layout.split(jnp.sqrt(variances)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@bounded_jit(static=2)
 @usual_promotion()
 def _covariances(
     grid: Grid, absolute_sigma: bool, source: Source, x: Array, converged: Array

@@ -8,7 +8,6 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 from jaxgd.engine.batching.lanes import across_lanes
-from jaxgd.engine.batching.one_kernel import as_one_kernel
 from jaxgd.engine.batching.rows import store, with_rows_last
 from jaxgd.linalg.dense import invert
 
@@ -63,7 +62,7 @@ def test_lanes_last(name, on_cpu):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_rows_last_in_a_few_lanes_and_as_one_kernel(name):
+def test_rows_last_in_a_few_lanes_and_alone(name):
     both, rng = with_gradient(name), np.random.default_rng(0)
 
     @jax.jit
@@ -71,27 +70,13 @@ def test_rows_last_in_a_few_lanes_and_as_one_kernel(name):
         def run(x, fuses=False):
             return with_rows_last(lambda shared, x: both(*shared, x), [store(m)], true, fuses, x)
 
-        return jax.vmap(run)(lanes), as_one_kernel(lambda: run(lanes[0], fuses=True))
+        return jax.vmap(run)(lanes), run(lanes[0])
 
     inputs = rng.normal(size=(101, 6)), rng.normal(size=(4, 6))
     in_lanes, alone = rewritten(*inputs, True)
     expected = jax.jit(jax.vmap(both, (None, 0)))(*inputs)
     assert_all_close(in_lanes, expected)
     assert_all_close(alone, [part[0] for part in expected])
-
-
-def test_one_kernel_survives_inputs_that_the_compiler_removes():
-    """XLA would abort the process if it found an input of the kernel unused."""
-
-    def run(x, unused):
-        constant = jnp.ones(3) * 2
-        return as_one_kernel(
-            lambda: (jnp.sin(x) * constant, unused + 1, jnp.where(True, x, unused))
-        )[0]
-
-    lowered = jax.jit(run).lower(np.ones(3), np.ones(3))
-    assert "xla_cpu_small_call" in lowered.as_text() or jax.__version_info__ >= (0, 13)
-    assert_allclose(lowered.compile()(np.ones(3), np.ones(3)), 2 * np.sin(1))
 
 
 def test_lanes_leave_a_while_loop_one_by_one():

@@ -20,7 +20,7 @@ from objectives import himmelblau
 
 import jaxgd
 from jaxgd import Each, GradientDescent, Stop
-from jaxgd.engine import programs
+from jaxgd.engine import sweep
 from jaxgd.engine.saving import checkpoint
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1001, 2))
@@ -38,13 +38,13 @@ def contents(folder):
 @pytest.fixture
 def computed(monkeypatch):
     """The sizes of the blocks that are really worked on."""
-    counts, settle = [], programs.Programs.settle
+    counts, settle = [], sweep.settle_from_host
 
-    def counting(self, tables, places, starts, count, *rest):
+    def counting(stages, tables, places, starts, count, *rest):
         counts.append(count)
-        return settle(self, tables, places, starts, count, *rest)
+        return settle(stages, tables, places, starts, count, *rest)
 
-    monkeypatch.setattr(programs.Programs, "settle", counting)
+    monkeypatch.setattr(sweep, "settle_from_host", counting)
     return counts
 
 

@@ -77,7 +77,8 @@ import jax, numpy as np, jaxgd
 jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.monitoring.register_event_listener(lambda event, **_: print(event))
-jaxgd.multistart(lambda x: ((x * x - 1) ** 2).sum(), np.linspace(0.5, 2, 300).reshape(-1, 3))
+starts = np.linspace(0.5, 2, 300).reshape(-1, 3)
+jaxgd.multistart(lambda x: ((x * x - 1) ** 2).sum(), starts, backend="xla")
 """
     first, second = (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -3,20 +3,21 @@
 from typing import Any, NamedTuple
 
 from jaxgd.engine.task import Job, Phase
-from jaxgd.linalg.dense import DENSE_LIMIT, SWEEP_LIMIT
+from jaxgd.linalg.dense import DENSE_LIMIT
 from jaxgd.problem.problem import traits
 
 _CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _MOST_BYTES = 2**25  # of a pool that streams through memory anyway
 _NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
-_WIDEST, _WIDEST_FUSED = 1024, 64
+_WIDEST = 1024
 _FEW_LANES = 8  # enough to share the cost of dispatching each kernel
 _STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
 _STREAMING = 32  # multiplications for each element made, above which that reading dominates
 _LONG_AXIS = 100  # one start's arrays fill the SIMD registers without lanes
 _SHORT_SUMS = 12  # terms
-_SMALL, _MODERATE = 6, 64  # variables
+_SMALL = 6  # variables
 _COSTLY = 10_000  # operations in one evaluation
+_TICK_OPERATIONS = 20  # of the engine's own
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
 
@@ -26,14 +27,6 @@ class Arrangement(NamedTuple):
     ticks: int  # between refills; on a GPU, also between tests on the host
     on_cpu: bool
     rows_last: bool = False  # SIMD runs along one start's arrays, and not across the lanes
-    fuses: bool = False  # the work is so fine that it should be one kernel
-
-    def as_one_kernel(self) -> "Arrangement":
-        """With no cost of dispatch to share, a narrow pool wins: it stays in the nearest cache."""
-        return self._replace(width=min(self.width, _WIDEST_FUSED))
-
-    def as_many_kernels(self) -> "Arrangement":
-        return self._replace(fuses=False)
 
 
 class _Lane(NamedTuple):
@@ -51,7 +44,7 @@ def arrange(
     """The pool for one stage of a block of `starts`."""
     task = job.outline
     kind = traits(task.objective)
-    method = task.rescue if phase == Phase.RESCUE and task.rescue else task.method
+    method = task.method_for(phase)
     kept, gradients = method.footprint(size)
     if phase >= Phase.SCREEN:
         kept, gradients = (6 * size**2, size) if size <= DENSE_LIMIT else (64 * size, 2)
@@ -63,12 +56,9 @@ def arrange(
     if platform != "cpu":
         width = min(_GPU_WIDEST, _GPU_BYTES // lane.all_bytes, starts)
         return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
-    calls_lapack = phase == Phase.PROBE or (gradients > 2 and size > SWEEP_LIMIT)
     if width := _lanes_last(job, phase, size, starts, lane):
-        return Arrangement(width, ticks, True, fuses=not (calls_lapack or kind.gathers))
-    width = _lanes_first(job, phase, starts, lane)
-    is_fine = width == 1 and kind.operations < _COSTLY and size < _MODERATE and not calls_lapack
-    return Arrangement(width, ticks, True, rows_last=True, fuses=is_fine)
+        return Arrangement(width, ticks, True)
+    return Arrangement(_lanes_first(job, phase, starts, lane), ticks, True, rows_last=True)
 
 
 def _lanes_last(job: Job, phase: Phase, size: int, starts: int, lane: _Lane) -> int:
@@ -138,10 +128,8 @@ def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
     return min(rows, _power_of_two(fitting), 1 << (share - 1).bit_length())
 
 
-def estimated_seconds(job: Job, size: int, platform: str) -> float:
-    """A first guess at one start's time, used until one is measured."""
-    task = job.outline
-    kept, gradients = task.method.footprint(size)
-    ticks = 50 if task.method.safeguarded else 1000
-    seconds_per_operation = 1e-9 if platform == "cpu" else 1e-11
-    return ticks * (kept + gradients * traits(task.objective).operations) * seconds_per_operation
+def seconds_per_tick(job: Job, size: int, platform: str) -> float:
+    """A first guess for one start, used until its time is measured."""
+    kept, gradients = job.outline.method.footprint(size)
+    operations = _TICK_OPERATIONS + kept + gradients * traits(job.outline.objective).operations
+    return operations * (1e-9 if platform == "cpu" else 1e-11)

@@ -33,13 +33,17 @@ def first_verdict(job: Job, size: int) -> Phase:
 def open_ledger(job: Job, starts: Any, meant: Any, xp: Any) -> tuple[Record, Any]:
     """The ledger and history of starts that have not begun, in NumPy or `jax.numpy`."""
     count, size = starts.shape
-    real, whole = xp.zeros(count, starts.dtype), xp.zeros(count, xp.int32)
     phase = xp.where(meant, int(phases_of(job, size)[0]), int(Phase.DONE)).astype(xp.int32)
     ledger = Record(
-        **dict.fromkeys(("origin", "x", "accuracy"), starts),
-        **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
-        **dict.fromkeys(("steps", "evaluations", "status", "rounds"), whole),
-        **dict.fromkeys(("degenerate", "singular"), whole > 0),
+        **{name: starts.copy() for name in ("x", "accuracy")},
+        **{
+            name: xp.zeros(count, starts.dtype) for name in ("value", "value_accuracy", "grad_norm")
+        },
+        **{
+            name: xp.zeros(count, xp.int32) for name in ("steps", "evaluations", "status", "rounds")
+        },
+        **{name: xp.zeros(count, bool) for name in ("degenerate", "singular")},
+        origin=starts,
         reach=abs(starts),
         phase=phase,
     )

@@ -12,8 +12,7 @@ from jaxgd.engine import descent
 from jaxgd.engine.arrangement import Arrangement
 from jaxgd.engine.batching.lanes import across_lanes
 from jaxgd.engine.batching.rows import Stored, store, with_rows_last
-from jaxgd.engine.task import Job, Record, Task
-from jaxgd.methods.protocol import Method
+from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.problem.problem import traits
 from jaxgd.trees import PyTree
 
@@ -26,6 +25,7 @@ class Work(NamedTuple):
     ledger: Record
     queue: Any  # rows of the ledger
     length: Any  # how many of them are meant
+    cancelled: Any = None  # flags that the host may set while the stage runs
 
 
 class Pool:
@@ -56,10 +56,7 @@ class Pool:
         if self.width == 1:
             return _overwrite(table, rows, values)
         values = jnp.moveaxis(values, -1, 0) if self.lanes_last else values
-        if not self.arrangement.fuses:
-            return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
-        # A scatter cannot be part of one kernel.
-        return lax.scan(lambda t, lane: (_overwrite(t, *lane), None), table, (rows, values))[0]
+        return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
 
     def records(self, rows: Array) -> Record:
         return Record(*(self.take(table, rows) for table in self.work.ledger))
@@ -78,20 +75,14 @@ class Pool:
         """`function(task, lane)` for every lane."""
 
         def one(shared: list[Array], inputs: Any) -> PyTree:
-            varying = iter(inputs[0])
-            arrays = [
-                next(varying) if axes else array
-                for array, axes in zip(shared, self.job.axes, strict=True)
-            ]
+            arrays = self.job.together(self.job.apart(shared)[0], inputs[0])
             return function(self.job.task(arrays), inputs[1])
 
         if self.lanes_last:
             return across_lanes(one, self.work.arrays, (own, lanes), self.arrangement.on_cpu)
         if not self.arrangement.rows_last:
             return one(self.work.arrays, (own, lanes))
-        run = functools.partial(
-            with_rows_last, one, self.stored, self.work.length >= 0, self.arrangement.fuses
-        )
+        run = functools.partial(with_rows_last, one, self.stored, self.work.length >= 0, False)
         return (run if self.width == 1 else jax.vmap(run))((own, lanes))
 
     def where(self, chosen: Array, new: PyTree, old: PyTree) -> PyTree:
@@ -117,6 +108,23 @@ class Pool:
         )
         return lax.sort(jnp.stack([count, count + 1]))[0] if applies else count
 
+    def repeat(
+        self, goes_on: Callable[[Array, Any], Array], turn: Callable[[Any], Any], first: Any
+    ) -> tuple[Array, Any]:
+        """A `while_loop` that counts its turns, and ends early if the stage is cancelled."""
+
+        def is_wanted(carry: tuple[Array, Any]) -> Array:
+            if (flags := self.work.cancelled) is None:
+                return goes_on(*carry)
+            # Another flag each time, or XLA would read one once and for all.
+            flag = lax.dynamic_index_in_dim(flags, carry[0] & (len(flags) - 1), keepdims=False)
+            return goes_on(*carry) & (flag == 0)
+
+        def counted(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            return self.keep_kernels_apart(carry[0]) + 1, turn(carry[1])
+
+        return lax.while_loop(is_wanted, counted, (jnp.int32(0), first))
+
     def visit(
         self, fields: tuple[str, ...], update: Callable[[list[Array], Record], dict[str, Array]]
     ) -> dict[str, Array]:
@@ -132,10 +140,7 @@ class Pool:
         return lax.fori_loop(jnp.int32(0), turns, turn, tables)
 
     def descend(
-        self,
-        method_of: Callable[[Task], Method],
-        history: Array | None,
-        with_values: bool,
+        self, phase: Phase, history: Array | None, with_values: bool
     ) -> tuple[dict[str, Array], Array | None]:
         """Run each queued start to its end. Every few ticks, ended lanes take new starts."""
 
@@ -150,7 +155,7 @@ class Pool:
 
         def begin(task: Task, row: tuple[Array, Array]) -> descent.Run:
             (x, reach), (steps, evaluations, _) = jnp.split(row[0][: 2 * size], 2), row[1]
-            return descent.begin(task, method_of(task), x, reach, steps, evaluations)
+            return descent.begin(task, task.method_for(phase), x, reach, steps, evaluations)
 
         def end(task: Task, run: descent.Run) -> tuple[Array, Array]:
             counts = jnp.stack([run.steps, run.evaluations, run.status])
@@ -168,7 +173,7 @@ class Pool:
             rows, new_targets = self.rows(issued + order - 1)
             issued += order if self.width == 1 else order[-1]
             targets, (own, runs) = self.where(free, (new_targets, load(rows)), (targets, lanes))
-            runs, history = self._advance(method_of, own, runs, targets, history)
+            runs, history = self._advance(phase, own, runs, targets, history)
             free = (runs.status != descent.RUNNING) | (targets == self.nowhere)
             written = jnp.where(free, targets, self.nowhere)
             tables = tuple(map(self.put, tables, (written,) * 2, self.each(end, own, runs)))
@@ -181,13 +186,13 @@ class Pool:
                 history,
             )
 
-        def unfinished(carry: Any) -> Array:
+        def unfinished(_: Array, carry: Any) -> Array:
             return (carry[2] < self.work.length) | ~jnp.all(carry[0])
 
         shapes = jax.eval_shape(load, self.offsets)
         lanes = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
         carry = (self.offsets >= 0, self.offsets, jnp.int32(0), lanes, packed, history)
-        (reals, counts), history = lax.while_loop(unfinished, refill_and_advance, carry)[-2:]
+        (reals, counts), history = self.repeat(unfinished, refill_and_advance, carry)[1][-2:]
         changes = {"x": reals[:, :size], "reach": reals[:, size : 2 * size]}
         changes |= dict(zip(("value", "grad_norm"), reals[:, 2 * size :].T, strict=False))
         return changes | dict(
@@ -196,28 +201,26 @@ class Pool:
 
     def _advance(
         self,
-        method_of: Callable[[Task], Method],
+        phase: Phase,
         own: list[Array],
         runs: descent.Run,
         targets: Array,
         history: Array | None,
     ) -> tuple[descent.Run, Array | None]:
         def tick(carry: Any) -> Any:
-            count, runs, history = carry
-            runs = self.each(lambda task, run: descent.tick(task, method_of(task), run), own, runs)
+            runs, history = carry
+            runs = self.each(lambda t, run: descent.tick(t, t.method_for(phase), run), own, runs)
             if history is not None:
                 row = self.each(descent.history_row, own, runs)
                 history = self.put(history, (targets, runs.steps), row)
-            return self.keep_kernels_apart(count) + 1, runs, history
+            return runs, history
 
-        def unfinished(carry: Any) -> Array:
-            return (
-                carry[1].status == descent.RUNNING
-                if self.width == 1
-                else carry[0] < self.arrangement.ticks
-            )
+        def unfinished(count: Array, carry: Any) -> Array:
+            if self.width == 1:
+                return carry[0].status == descent.RUNNING
+            return count < self.arrangement.ticks
 
-        return lax.while_loop(unfinished, tick, (jnp.int32(0), runs, history))[1:]
+        return self.repeat(unfinished, tick, (runs, history))[1]
 
 
 def _overwrite(table: Array, row: Any, value: Array) -> Array:

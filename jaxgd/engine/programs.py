@@ -1,26 +1,25 @@
-"""Stages compiled one by one, each when a start first needs it, and run from the host."""
+"""The stages of a job as XLA's programs, each compiled when a start first needs it."""
 
 import functools
 import threading
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxgd.engine.arrangement import compiler_options, shares_verdicts
-from jaxgd.engine.ledger import Ends, open_ledger, queue_for
+from jaxgd.engine.arrangement import arrange, compiler_options, shares_verdicts
 from jaxgd.engine.pool import Work
 from jaxgd.engine.stages import run_stage
 from jaxgd.engine.task import Job, Phase
-from jaxgd.engine.verdict.sharing import share_verdicts
+from jaxgd.kernel import Cancellation
 
 
 class Programs:
-    """The stages of one job, for blocks of one size, on one device. Threads may share it."""
+    """For blocks of one size, on one device. Threads may share it."""
 
-    def __init__(self, job: Job, device: Any) -> None:
-        self.job, self.device = job, device
-        self.seconds_per_start: float | None = None  # as last measured
+    def __init__(self, job: Job, device: Any, capacity: int, size: int, dtype: Any) -> None:
+        self.job, self.device, platform = job, device, device.platform
+        self.width = arrange(job, Phase.DESCEND, size, dtype.itemsize, capacity, platform).width
+        self.shares_verdicts = shares_verdicts(job, size, platform)
         self._lowered: dict[Phase, Any] = {}
         self._compiled: dict[Phase, Any] = {}
         self._tracing = threading.Lock()  # threads that trace at once only delay each other
@@ -40,38 +39,35 @@ class Programs:
                 self._compiled[phase] = self.lowered(phase, work, history).compile(options)
             return self._compiled[phase]
 
-    def settle(
-        self, tables: list[Any], places: Any, starts: Any, count: int, then: Phase | None = None
-    ) -> Ends:
-        """Take the first `count` of a block of starts through every stage that they need.
+    def prepare(self, phase: Phase, work: Work, history: Any, then: Phase) -> None:
+        """Compile a later stage, while another thread compiles this one."""
+        if then not in self._compiled:
+            work = self._cancellable(work, Cancellation())
+            self.lowered(phase, work, history)  # it takes longer to compile, so it goes first
+            self.compiled(then, work, None)
 
-        `then` names a later stage to compile first, while another thread compiles this one's.
-        """
-        ledger, history = open_ledger(self.job, starts, np.arange(len(starts)) < count, np)
-        leaders = 1
-        shares = shares_verdicts(self.job, starts.shape[1], self.device.platform) and count > 1
-        while (phase := Phase((phases := np.asarray(ledger.phase)).min())) != Phase.DONE:
-            work = Work(tables, places, ledger, *queue_for(phase, phases, np))
-            if then is not None and then not in self._compiled:
-                self.lowered(phase, work, history)  # it takes longer to compile, so it goes first
-                self.compiled(then, work, None)
-            if leads := shares and phase >= Phase.SCREEN:
-                work, leaders = (
-                    work._replace(length=np.int32(min(leaders, work.length))),
-                    2 * leaders,
-                )
-            if phase < Phase.SCREEN:
-                changes, history = self.compiled(phase, work, history)(work, history)
-            else:  # a history that went in would be copied out
-                changes, _ = self.compiled(phase, work, None)(work, None)
-            ledger = ledger._replace(**changes)
-            if leads:
-                ledger = share_verdicts(work.ledger, ledger, work.queue[: work.length])
-        return Ends.of(ledger, history, np)
+    def run(
+        self, phase: Phase, work: Work, history: Any, cancellation: Cancellation
+    ) -> tuple[dict[str, Any], Any]:
+        work = self._cancellable(work, cancellation)
+        if phase < Phase.SCREEN:
+            return self.compiled(phase, work, history)(work, history)
+        # A history that went in would be copied out.
+        return self.compiled(phase, work, None)(work, None)[0], history
+
+    def _cancellable(self, work: Work, cancellation: Cancellation) -> Work:
+        """On a CPU, the program reads the flags where they lie, and so sees them being set."""
+        if self.device.platform != "cpu":
+            return work
+        return work._replace(
+            cancelled=jax.device_put(cancellation.flags, self.device, may_alias=True)
+        )
 
 
-# A job's kernels take up to 3,500 of the 65,530 memory maps that Linux allows a process.
+# A job's programs take up to 3,500 of the 65,530 memory maps that Linux allows a process.
 @functools.lru_cache(maxsize=8)
-def programs_for(job: Job, devices: frozenset[Any], signature: Any) -> dict[Any, Programs]:
-    """`signature` holds the shapes, dtypes and settings that compiled code depends on."""
-    return {device: Programs(job, device) for device in devices}
+def programs_for(
+    job: Job, devices: frozenset[Any], capacity: int, size: int, dtype: Any, signature: Any
+) -> dict[Any, Programs]:
+    """`signature` holds the other types and settings that compiled code depends on."""
+    return {device: Programs(job, device, capacity, size, dtype) for device in devices}

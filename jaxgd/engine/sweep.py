@@ -14,18 +14,21 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxgd.engine.arrangement import arrange, block_capacity, estimated_seconds
-from jaxgd.engine.devices import Devices, device_of, exchange, serial_blas, share_of, workers_on
+from jaxgd.engine.arrangement import block_capacity, seconds_per_tick
+from jaxgd.engine.devices import Devices, exchange, serial_blas, share_of, workers_on
 from jaxgd.engine.grid import Grid, tables_of
+from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.ledger import Ends, first_verdict
 from jaxgd.engine.programs import programs_for
-from jaxgd.engine.task import Job, Phase
+from jaxgd.engine.settling import settle_from_host
+from jaxgd.engine.task import Job
+from jaxgd.kernel import Cancellation
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
 from jaxgd.trees import aligned_empty
 
-_BLOCK_SECONDS = 0.25  # short enough for Ctrl-C and a lively progress bar
-_QUICK_SECONDS = 0.01  # a lone block this quick is not worth a thread
+_BLOCK_SECONDS = 0.25  # short enough for a lively progress bar and frequent checkpoints
+_USUAL_TICKS = 50
 
 
 class Observer(Protocol):
@@ -44,19 +47,19 @@ def sweep(
     grid: Grid,
     starts: Varying,
     arrays: list[Any],
-    devices: Devices | None = None,
+    devices: Devices,
+    kernels: Kernels | None,
     observers: Sequence[Observer] = (),
 ) -> Ends:
-    """The ends of all runs, as NumPy arrays in the grid's shape."""
-    devices = devices or (device_of([starts.values, *arrays]),)
-    workers = workers_on(devices, leave_a_core=traits(job.outline.objective).fans_out)
-    blocks = _Blocks(job, grid, starts, arrays, workers)
+    """The ends of all runs, as NumPy arrays in the grid's shape. With no kernels, XLA runs them."""
+    workers = workers_on(devices, kernels is None and traits(job.outline.objective).fans_out)
+    blocks = _Blocks(job, grid, starts, arrays, workers, kernels, is_followed=bool(observers))
     finished = np.zeros(grid.size, bool)
     with contextlib.ExitStack() as stack:
         for observer in observers:
             observer.begin(blocks.ends, finished)
             stack.callback(observer.close)
-        if len(blocks.workers) > 1 and devices[0].platform == "cpu":
+        if kernels is None and len(blocks.workers) > 1 and devices[0].platform == "cpu":
             stack.enter_context(serial_blas())
         share = share_of(jax.process_index(), devices, grid.size)
         for rows in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
@@ -77,21 +80,35 @@ def _gaps(finished: np.ndarray, share: range) -> list[range]:
 
 class _Blocks:
     def __init__(
-        self, job: Job, grid: Grid, starts: Varying, arrays: list[Any], workers: list[Any]
+        self,
+        job: Job,
+        grid: Grid,
+        starts: Varying,
+        arrays: list[Any],
+        workers: list[Any],
+        kernels: Kernels | None,
+        is_followed: bool,
     ) -> None:
         self.job, self.grid, self.workers = job, grid, workers[: grid.size]
         size = starts.values.shape[-1]
         self.starts = Varying(np.asarray(starts.values).reshape(-1, size), starts.axes)
-        self.dtype = jax.dtypes.canonicalize_dtype(self.starts.values.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(self.starts.values.dtype)
         platform, self.x64 = workers[0].platform, jax.config.jax_enable_x64  # type: ignore[attr-defined]
         self.capacity = block_capacity(job, size, math.ceil(grid.size / len(workers)), platform)
-        self.width = arrange(
-            job, Phase.DESCEND, size, self.dtype.itemsize, self.capacity, platform
-        ).width
-        self.estimate = estimated_seconds(job, size, platform)
-        self.verdict = first_verdict(job, size)
+        self.verdict, self.cancellation = first_verdict(job, size), Cancellation()
+        self.ends = jax.tree.map(aligned_empty, Ends.shapes(job, (grid.size,), size, dtype))
 
-        self.tables = tables_of(arrays, job.axes)
+        tick = seconds_per_tick(job, size, platform)
+        self.longest = tick * int(job.task(arrays).max_steps)
+        self.pace = self.longest if is_followed else min(self.longest, tick * _USUAL_TICKS)
+
+        self.tables, self.is_padded = tables_of(arrays, job.axes), kernels is None
+        self.stages: dict[Any, Any]
+        if kernels is not None:
+            self.tables = kernels.readable(self.tables)
+            self.placed = dict.fromkeys(self.workers, self.tables)
+            self.stages = dict.fromkeys(self.workers, kernels)
+            return
         self.placed = {
             device: [
                 t if isinstance(t, float | np.generic) else jax.device_put(t, device)
@@ -102,15 +119,15 @@ class _Blocks:
         types = tuple(
             (a.shape, a.dtype, a.weak_type) for a in map(jax.typeof, self.placed[workers[0]])
         )
-        signature = (types, self.capacity, size, self.dtype, self.x64)
-        self.programs = programs_for(job, frozenset(self.placed), signature)
-        shapes = Ends.shapes(job, (grid.size,), size, self.dtype)
-        self.ends = jax.tree.map(aligned_empty, shapes)
+        sizes = self.capacity, size, dtype
+        self.stages = programs_for(job, frozenset(self.placed), *sizes, (types, self.x64))
 
     def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""
         pending = collections.deque(gaps)
-        if self.grid.size == 1 and gaps and self.pace(0) < _QUICK_SECONDS:
+        # Only a thread can be interrupted, but a lone start that is surely brief is not worth one.
+        is_brief = self.longest < _BLOCK_SECONDS and not traits(self.job.outline.objective).iterates
+        if self.grid.size == 1 and gaps and is_brief:
             yield self.work(0, gaps[0])
             return
         threads = concurrent.futures.ThreadPoolExecutor(len(self.workers), "jaxgd")
@@ -126,17 +143,13 @@ class _Blocks:
                     idle.append(running.pop(future))
                     yield future.result()
         finally:
+            self.cancellation.set()
             threads.shutdown(wait=False)
-
-    def pace(self, worker: int) -> float:
-        return self.programs[self.workers[worker]].seconds_per_start or self.estimate
 
     def deal(self, worker: int, pending: collections.deque[range]) -> range:
         """The next block. Its length changes no result, so it may follow the clock."""
-        timely = max(
-            int(_BLOCK_SECONDS / self.pace(worker)), 4 * self.width if self.width > 1 else 1
-        )
-        count = min(self.capacity, timely, math.ceil(self.grid.size / len(self.workers)))
+        timely = max(_BLOCK_SECONDS / (self.pace or 1e-9), self.stages[self.workers[worker]].width)
+        count = min(self.capacity, int(timely), math.ceil(self.grid.size / len(self.workers)))
         gap = pending.popleft()
         if len(gap) > count:
             pending.appendleft(gap[count:])
@@ -144,18 +157,21 @@ class _Blocks:
 
     def work(self, worker: int, rows: range) -> range:
         device, began = self.workers[worker], time.perf_counter()
-        programs = self.programs[device]
-        numbers = np.minimum(np.arange(rows.start, rows.start + self.capacity), rows.stop - 1)
+        stop = rows.start + self.capacity if self.is_padded else rows.stop
+        numbers = np.minimum(np.arange(rows.start, stop), rows.stop - 1).astype(np.int32)
         # A thread does not inherit the caller's context.
         with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
-            places, starts = self.grid.block(
-                self.job, self.tables, self.starts, numbers.astype(np.int32), np
-            )
-            ends = programs.settle(
-                self.placed[device], places, starts, len(rows), self.verdict if worker % 2 else None
+            block = self.grid.block(self.job, self.tables, self.starts, numbers, np)
+            ends = settle_from_host(
+                self.stages[device],
+                self.placed[device],
+                *block,
+                len(rows),
+                self.cancellation,
+                self.verdict if worker % 2 else None,
             )
         for whole, part in zip(self.ends, ends, strict=True):
             if whole is not None:
                 whole[rows.start : rows.stop] = part[: len(rows)]
-        programs.seconds_per_start = (time.perf_counter() - began) / len(rows)
+        self.pace = (time.perf_counter() - began) / len(rows)
         return rows

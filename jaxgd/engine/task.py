@@ -1,6 +1,7 @@
 """What the engine is asked to do, and what it keeps for each start."""
 
 import dataclasses
+import functools
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -30,6 +31,9 @@ class Task(NamedTuple):
     def problem(self, x: Array) -> Problem:
         return Problem(self.objective, self.bounds, sizes_of(x))
 
+    def method_for(self, phase: "Phase") -> Method:
+        return self.rescue if self.rescue is not None and phase == Phase.RESCUE else self.method
+
 
 def sizes_of(x: Array) -> Array:
     """`abs(x)`, where a zero, which says nothing of its units, takes the largest size, or 1."""
@@ -56,7 +60,16 @@ class Job:
     def task(self, arrays: list[Any]) -> Task:
         return self.skeleton.fill(arrays)
 
-    @property
+    def apart(self, arrays: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The arrays that all runs share, and those that vary."""
+        pairs = list(zip(arrays, self.axes, strict=True))
+        return [a for a, axes in pairs if not axes], [a for a, axes in pairs if axes]
+
+    def together(self, shared: list[Any], own: list[Any]) -> list[Any]:
+        sides = iter(shared), iter(own)
+        return [next(sides[bool(axes)]) for axes in self.axes]
+
+    @functools.cached_property
     def outline(self) -> Task:
         """The task with placeholders for its arrays."""
         return self.task([0.0] * len(self.axes))

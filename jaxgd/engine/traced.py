@@ -1,7 +1,7 @@
 """The engine under `jit` and `vmap`, as one JAX primitive.
 
 Its batching rule adds an axis to the grid, so nested `vmap`s fold into one pool. Its lowering
-knows the platform, so the pool suits the device that the work is compiled for.
+knows the platform and the number of runs, and so chooses the back end and the pool.
 """
 
 import dataclasses
@@ -10,29 +10,46 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxgd.engine.devices import Devices, sharded
+from jaxgd.engine.backends import kernels_for
+from jaxgd.engine.devices import Devices, device_of, sharded
 from jaxgd.engine.grid import Grid, tables_of
 from jaxgd.engine.ledger import Ends
-from jaxgd.engine.settling import settle
+from jaxgd.engine.settling import settle_in_trace
 from jaxgd.engine.sweep import sweep
 from jaxgd.engine.task import Job
 from jaxgd.problem.each import Varying
-from jaxgd.trees import usual_promotion
+from jaxgd.trees import is_key, usual_promotion
 
 _solve = Primitive("jaxgd_solve")
 _solve.multiple_results = True
 
 
 def solve_traced(
-    job: Job, grid: Grid, starts: Varying, arrays: list[Any], devices: Devices | None
-) -> Ends:
-    """The ends, in the grid's shape. Their derivatives are zero: `implicit` supplies them."""
-    if devices is None or len(devices) == 1:
-        return _bind(job, grid, starts, arrays)
+    job: Job,
+    grid: Grid,
+    starts: Varying,
+    arrays: list[Any],
+    devices: Devices | None,
+    backend: str | None,
+) -> tuple[Ends, Any]:
+    """The ends in the grid's shape, and whether the kernel ran each.
+
+    Their derivatives are zero: `implicit` supplies them.
+    """
+    if backend == "kernel":  # it has every core already; and if it cannot run, say so now
+        platform = (devices or [device_of([])])[0].platform
+        kernels_for(job, arrays, starts.values, platform, backend)
+    if devices is None or len(devices) == 1 or backend == "kernel":
+        inputs = lax.stop_gradient([starts.values, *arrays])
+        options = {"job": job, "grid": grid, "start_axes": starts.axes, "backend": backend}
+        *leaves, on_kernel = _solve.bind(*inputs, **options)
+        return Ends._make([*leaves, None][: len(Ends._fields)]), on_kernel
 
     def on_one_device(shared: Any, rows: Array) -> Ends:
         return _solve_rows(
@@ -42,13 +59,7 @@ def solve_traced(
     padded = -(-grid.size // len(devices)) * len(devices)
     inputs = lax.stop_gradient((starts.values, arrays))
     ends = jax.jit(sharded(on_one_device, devices))(inputs, jnp.arange(padded, dtype=jnp.int32))
-    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends)
-
-
-def _bind(job: Job, grid: Grid, starts: Varying, arrays: list[Any]) -> Ends:
-    inputs = lax.stop_gradient([starts.values, *arrays])
-    leaves = _solve.bind(*inputs, job=job, grid=grid, start_axes=starts.axes)
-    return Ends._make([*leaves, None][: len(Ends._fields)])
+    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends), np.zeros(grid.shape, bool)
 
 
 @usual_promotion()
@@ -57,30 +68,67 @@ def _solve_rows(
 ) -> Ends:
     tables = tables_of(arrays, job.axes)
     places, points = grid.block(job, tables, starts, rows, jnp)
-    return Ends.of(*settle(job, platform, tables, places, points, rows < grid.size), jnp)
+    return Ends.of(*settle_in_trace(job, platform, tables, places, points, rows < grid.size), jnp)
 
 
-def _lowered(
-    starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any, platform: str
-) -> list[Array]:
-    rows = jnp.arange(grid.size, dtype=jnp.int32)
-    ends = _solve_rows(job, grid, Varying(starts, start_axes), list(arrays), rows, platform)
-    return [grid.fold(leaf) for leaf in jax.tree.leaves(ends)]
-
-
-def _eager(starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any) -> list[Array]:
-    return jax.device_put(
-        jax.tree.leaves(sweep(job, grid, Varying(starts, start_axes), list(arrays)))
+def _lowering(platform: str, context: Any, *inputs: Any, **options: Any) -> Any:
+    # A call back into Python cannot be exported.
+    module = context.module_context
+    stands_alone = module.lowering_parameters.for_export or len(module.platforms) > 1
+    if stands_alone and options["backend"] is None:
+        options["backend"] = "xla"
+    return mlir.lower_fun(functools.partial(_lowered, platform=platform))(
+        context, *inputs, **options
     )
 
 
-def _abstract(starts: Any, *arrays: Any, job: Job, grid: Grid, start_axes: Any) -> Any:
+def _lowered(
+    starts: Array,
+    *arrays: Array,
+    job: Job,
+    grid: Grid,
+    start_axes: Any,
+    backend: Any,
+    platform: str,
+) -> list[Array]:
+    kernels = kernels_for(job, list(arrays), starts, platform, backend, traced_runs=grid.size)
+    if kernels is None:
+        rows = jnp.arange(grid.size, dtype=jnp.int32)
+        ends = _solve_rows(job, grid, Varying(starts, start_axes), list(arrays), rows, platform)
+        return [*map(grid.fold, jax.tree.leaves(ends)), jnp.zeros(grid.shape, bool)]
+
+    def on_host(_: Any, outputs: list[Any], *buffers: Any) -> None:
+        starts, *arrays = map(np.asarray, buffers)
+        with jax.enable_x64(kernels.x64):
+            ends = sweep(job, grid, Varying(starts, start_axes), arrays, (cpu,), kernels)
+        for output, leaf in zip(outputs, jax.tree.leaves(ends), strict=True):
+            np.asarray(output)[...] = leaf
+
+    cpu = jax.local_devices(backend="cpu")[0]
     shapes = jax.tree.leaves(Ends.shapes(job, grid.shape, starts.shape[-1], starts.dtype))
+    plain = [jax.random.key_data(array) if is_key(array) else array for array in arrays]
+    return [*buffer_callback(on_host, shapes)(starts, *plain), jnp.ones(grid.shape, bool)]
+
+
+def _eager(
+    starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any, backend: Any
+) -> list[Array]:
+    device = device_of([starts, *arrays])
+    kernels = kernels_for(job, list(arrays), starts, device.platform, backend)
+    ends = sweep(job, grid, Varying(starts, start_axes), list(arrays), (device,), kernels)
+    return jax.device_put([*jax.tree.leaves(ends), np.full(grid.shape, kernels is not None)])
+
+
+def _abstract(starts: Any, *arrays: Any, job: Job, grid: Grid, **_: Any) -> Any:
+    shapes = jax.tree.leaves(Ends.shapes(job, grid.shape, starts.shape[-1], starts.dtype))
+    shapes.append(jax.ShapeDtypeStruct(grid.shape, bool))
     effects = job.outline.objective.function.code.jaxpr.effects
     return [jax.core.ShapedArray(leaf.shape, leaf.dtype) for leaf in shapes], effects
 
 
-def _batched(inputs: Any, batch_axes: Any, *, job: Job, grid: Grid, start_axes: Any) -> Any:
+def _batched(
+    inputs: Any, batch_axes: Any, *, job: Job, grid: Grid, start_axes: Any, backend: Any
+) -> Any:
     new_axis = -len(grid.shape) - 1
     moved, axes = [], []
     for array, batch_axis, own in zip(inputs, batch_axes, (start_axes, *job.axes), strict=True):
@@ -89,13 +137,13 @@ def _batched(inputs: Any, batch_axes: Any, *, job: Job, grid: Grid, start_axes: 
             length = len(array)
         moved.append(array)
         axes.append(own)
-    wider = dataclasses.replace(job, axes=tuple(axes[1:]))
-    leaves = _solve.bind(*moved, job=wider, grid=Grid((length, *grid.shape)), start_axes=axes[0])
+    job, grid = dataclasses.replace(job, axes=tuple(axes[1:])), Grid((length, *grid.shape))
+    leaves = _solve.bind(*moved, job=job, grid=grid, start_axes=axes[0], backend=backend)
     return leaves, [0] * len(leaves)
 
 
 _solve.def_impl(_eager)
 _solve.def_effectful_abstract_eval(_abstract)
 batching.primitive_batchers[_solve] = _batched
-mlir.register_lowering(_solve, mlir.lower_fun(functools.partial(_lowered, platform="gpu")))
-mlir.register_lowering(_solve, mlir.lower_fun(functools.partial(_lowered, platform="cpu")), "cpu")
+mlir.register_lowering(_solve, functools.partial(_lowering, "gpu"))
+mlir.register_lowering(_solve, functools.partial(_lowering, "cpu"), "cpu")

@@ -6,6 +6,7 @@ from typing import Any
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
+NO_SUCH_DERIVATIVE = (TypeError, ValueError, NotImplementedError)  # what JAX raises for a mode
 
 
 def interpret(

@@ -52,6 +52,8 @@ class Objective:
     is_squares: bool = dataclasses.field(metadata={"static": True})
     sign: int = dataclasses.field(metadata={"static": True})  # -1 turns maxima into minima
     eps: float = dataclasses.field(metadata={"static": True})  # of the coarsest dtype in use
+    # Take second derivatives a column at a time, for a back end whose loops cost nothing.
+    by_columns: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def output(self, x: jax.Array) -> jax.Array:
         return self.function(x, self.inputs)[0].astype(x.dtype)
@@ -97,7 +99,7 @@ def read_objective(
         return _as_vector(output) if is_squares else _as_scalar(output), aux
 
     x = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
-    function = trace(flat_function, x, [one_of(leaf) for leaf in inputs])
+    function = trace(flat_function, x, [one_of(leaf) for leaf in inputs], is_differentiated=True)
     returned = function.code.outputs[0].dtype
     if not jnp.issubdtype(returned, jnp.floating):
         raise TypeError(f"The objective must return a real floating scalar, not {returned}.")

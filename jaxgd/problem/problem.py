@@ -1,6 +1,7 @@
 """One run's view of its problem: values, derivatives and bounds of a flat vector."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.traits import Traits, traits_of
 
@@ -56,13 +58,10 @@ class Problem:
         return float(info.tiny / info.eps)
 
     def value(self, x: Array) -> Array:
-        return self.objective.value(x)
+        return _once(Problem._value, self.objective, x)
 
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
-        if traits(self.objective).reverse:
-            return jax.value_and_grad(self.value)(x)
-        value, grad = self._columns(self.value, x)
-        return value, grad
+        return _once(Problem._value_and_grad, self.objective, x)
 
     def grad(self, x: Array) -> Array:
         return self.value_and_grad(x)[1]
@@ -74,12 +73,16 @@ class Problem:
         return lambda v: self.difference(self.grad, x, v)
 
     def value_grad_hessian(self, x: Array) -> tuple[Array, Array, Array]:
-        (value, grad), (_, hessian) = self._with_derivative(self.value_and_grad, x)
-        return value, grad, hessian
+        if traits(self.objective).forward:
+            return _once(Problem._value_grad_hessian, self.objective, x)
+        return *self.value_and_grad(x), self._differences(self.grad, x)
 
     def residual_and_jacobian(self, x: Array) -> tuple[Array, Array]:
         """For a `SumOfSquares`: the residuals, and their derivatives, a row for each variable."""
-        return self._with_derivative(self.objective.output, x)
+        if traits(self.objective).forward:
+            return _once(Problem._residual_and_jacobian, self.objective, x)
+        residual = functools.partial(_once, Problem._residual, self.objective)
+        return residual(x), self._differences(residual, x)
 
     def clip(self, x: Array) -> Array:
         if self.bounds is None:
@@ -122,11 +125,27 @@ class Problem:
         scale = jnp.where(covered > 0, 1 / covered, 0)
         return jax.tree.map(lambda y: (y[0] - y[1]) * scale, lax.map(function, ends))
 
-    def _with_derivative(self, function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
-        if traits(self.objective).forward:
-            return self._columns(function, x)
+    def _differences(self, function: Callable[[Array], Array], x: Array) -> Array:
         unit_vectors = jnp.eye(self.size, dtype=x.dtype)
-        return function(x), lax.map(lambda v: self.difference(function, x, v), unit_vectors)
+        return lax.map(lambda v: self.difference(function, x, v), unit_vectors)
+
+    def _value(self, x: Array) -> Array:
+        return self.objective.value(x)
+
+    def _residual(self, x: Array) -> Array:
+        return self.objective.output(x)
+
+    def _value_and_grad(self, x: Array) -> tuple[Array, Array]:
+        if traits(self.objective).reverse:
+            return jax.value_and_grad(self._value)(x)
+        return self._columns(self._value, x)
+
+    def _value_grad_hessian(self, x: Array) -> tuple[Array, Array, Array]:
+        (value, grad), (_, hessian) = self._columns(self._value_and_grad, x)
+        return value, grad, hessian
+
+    def _residual_and_jacobian(self, x: Array) -> tuple[Array, Array]:
+        return self._columns(self._residual, x)
 
     def _columns(self, function: Callable[[Array], Any], x: Array) -> tuple[Any, Any]:
         """A function's value, and its derivatives along every axis, in bounded memory."""
@@ -137,14 +156,22 @@ class Problem:
         unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
         kind = traits(self.objective)
         cached, most = (elements // max(1, kind.largest) for elements in _ELEMENTS_AT_ONCE)
-        at_once = 1 if kind.irregular else max(1, cached, min(most, _LEAST_COLUMNS))
+        is_serial = kind.irregular or self.objective.by_columns
+        at_once = 1 if is_serial else max(1, cached, min(most, _LEAST_COLUMNS))
         if at_once >= self.size:
             return jax.vmap(push, out_axes=(None, 0))(unit_vectors)
         if at_once == 1:
-            return push(unit_vectors[0])[0], lax.map(lambda v: push(v)[1], unit_vectors)
+            primals, tangents = lax.map(push, unit_vectors)
+            return jax.tree.map(lambda copies: copies[0], primals), tangents
         # Equal batches, so that their code is compiled once.
         batches = -(-self.size // at_once)
         padded = jnp.eye(batches * -(-self.size // batches), self.size, dtype=x.dtype)
         primal, linear = jax.linearize(function, x)
         tangents = lax.map(jax.vmap(linear), padded.reshape(batches, -1, self.size))
         return primal, jax.tree.map(lambda t: lax.collapse(t, 0, 2)[: self.size], tangents)
+
+
+@bounded_jit(static=1, most=32)
+def _once(method: Callable[..., Any], objective: Objective, x: Array) -> Any:
+    """One jitted function for all its callers: it is traced once, and the kernel compiles it once."""
+    return method(Problem(objective, None, x), x)

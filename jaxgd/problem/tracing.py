@@ -23,7 +23,7 @@ _LARGE = 2**12
 class Code:
     """A jaxpr whose constants are its first inputs. Two are equal when they compute alike."""
 
-    def __init__(self, closed: ClosedJaxpr, outputs: PyTree) -> None:
+    def __init__(self, closed: ClosedJaxpr, outputs: PyTree, is_differentiated: bool) -> None:
         jaxpr = closed.jaxpr
         self.jaxpr = Jaxpr(
             (),
@@ -35,7 +35,8 @@ class Code:
         )
         self.outputs = outputs
         self.structure: Any = jax.tree.structure(outputs)
-        self._key = (fingerprint(self.jaxpr, len(jaxpr.constvars)), self.structure)
+        x = len(jaxpr.constvars) if is_differentiated else None
+        self._key = (fingerprint(self.jaxpr, x), self.structure)
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -45,7 +46,7 @@ class Code:
         return self is other or (isinstance(other, Code) and self._key == other._key)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
 def _first_seen(code: Code) -> Code:
     """Equal code becomes one object, so that later comparisons are free."""
     return code
@@ -64,12 +65,15 @@ class Traced:
         return self.code.structure.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, (), *leaves))
 
 
-def trace(function: Callable[..., PyTree], *examples: PyTree) -> Traced:
+def trace(
+    function: Callable[..., PyTree], *examples: PyTree, is_differentiated: bool = False
+) -> Traced:
+    """Code that `is_differentiated`, for its first input, is known by its custom rules too."""
     # A fresh wrapper each time: JAX's own cache is keyed on identity.
     closed, outputs = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     if _hides_large_constant(closed):
         closed = jax.make_jaxpr(functools.partial(_run_inlined, closed))(*jax.tree.leaves(examples))
-    return Traced(_first_seen(Code(closed, outputs)), list(closed.consts))
+    return Traced(_first_seen(Code(closed, outputs, is_differentiated)), list(closed.consts))
 
 
 def _hides_large_constant(closed: ClosedJaxpr) -> bool:

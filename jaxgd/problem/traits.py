@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxgd.problem.jaxprs import equations
+from jaxgd.problem.jaxprs import NO_SUCH_DERIVATIVE, equations
 from jaxgd.problem.tracing import Code
 
 FACTORISATIONS = frozenset(
@@ -26,6 +26,7 @@ class Traits:
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
     longest: int  # the longest axis of such an array
+    equations: int  # the length of the code
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
     iterates: bool  # has a loop of unknown length, whose tolerance may leave the value rough
     gathers: bool
@@ -38,7 +39,7 @@ class Traits:
         return 2 * self.matrix_operations > self.operations
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=64)
 def traits_of(code: Code, constants: int) -> Traits:
     """The traits of code whose input number `constants` is x."""
     jaxpr = code.jaxpr
@@ -54,7 +55,7 @@ def traits_of(code: Code, constants: int) -> Traits:
 
         try:
             made = jax.make_jaxpr(run)(*(var.aval for var in jaxpr.invars))
-        except (TypeError, ValueError, NotImplementedError):
+        except NO_SUCH_DERIVATIVE:
             return False
         # Forward mode through a custom_vjp traces, and fails only later.
         return all(equation.primitive.name != "custom_lin" for equation in equations(made.jaxpr))
@@ -63,7 +64,7 @@ def traits_of(code: Code, constants: int) -> Traits:
         return lambda x: jax.jvp(function, (x,), (x,))
 
     ordinary = not names & {"while", "custom_vjp_call", *_CALLBACKS}
-    reverse = ordinary or survives(jax.grad)
+    reverse = (ordinary and "custom_jvp_call" not in names) or survives(jax.grad)
     forward = ordinary or (
         "custom_vjp_call" not in names and survives(lambda f: along(lambda x: along(f)(x)[1]))
     )
@@ -75,6 +76,7 @@ def traits_of(code: Code, constants: int) -> Traits:
     # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
     return Traits(
         *_count(jaxpr, [jaxpr.invars[constants]]),
+        sum(1 for _ in equations(jaxpr)),
         irregular,
         "while" in names,
         "gather" in names,

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgd import report
+from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import sizes_of
 from jaxgd.linalg.scaling import scatter
@@ -165,7 +166,7 @@ def _features(
     return features, spread
 
 
-@jax.jit
+@bounded_jit()
 @usual_promotion()
 def _with_spread(
     by: Traced, x: Array, accuracy: Array, carried: list[Array]
@@ -187,7 +188,7 @@ def _with_spread(
     )
 
 
-@jax.jit
+@bounded_jit()
 @usual_promotion()
 def _eigenvalues(source: Source, x: Array) -> Array:
     def one(row: list[Array]) -> Array:

@@ -34,19 +34,24 @@ class Checkpoint:
     def begin(self, ends: Ends, finished: np.ndarray) -> None:
         self.tables = {name: table for name, table in ends._asdict().items() if table is not None}
         stored = self._read_manifest()
-        if stored is not None and (reason := self.identity.difference(stored)):
+        if stored is not None:
+            self._refuse_for(self.identity.difference(stored))
+        manifest = self.identity.describe(stored) | {"format": FORMAT}
+        manifest = manifest | {"checksum": digest(manifest)}
+        self.key = manifest["key"]
+        for path in sorted(self.folder.glob("part-*.npz")):
+            self._load(path, finished)
+        self._refuse_for(self.identity.difference_at(ends, finished))
+        if manifest != stored:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._write(_MANIFEST, lambda file: _write_durably(file, json.dumps(manifest).encode()))
+
+    def _refuse_for(self, reason: str | None) -> None:
+        if reason is not None:
             raise ValueError(
                 f"The checkpoint in {self.folder} was made with {reason}, and is left untouched. "
                 "Repeat the original call to resume it, or name another folder."
             )
-        manifest = self.identity.describe(stored) | {"format": FORMAT}
-        manifest = manifest | {"checksum": digest(manifest)}
-        self.key = manifest["key"]
-        if manifest != stored:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._write(_MANIFEST, lambda file: _write_durably(file, json.dumps(manifest).encode()))
-        for path in sorted(self.folder.glob("part-*.npz")):
-            self._load(path, finished)
 
     def add(self, rows: range) -> None:
         self.unsaved.append(rows)

@@ -1,10 +1,10 @@
 """Knowing a sweep again, in a way that survives an upgrade of JAX.
 
-Starts, data and options are hashed. The objective, and any function inside the method, is known
-by what it computes at a few starts, compared to rounding.
+Starts, options and data are hashed, the arrays that the objective closes over too. The objective,
+and any function inside the method, is known by what it computes, compared to rounding: at a few
+starts, and at every stored end.
 """
 
-import functools
 import hashlib
 import json
 from typing import Any
@@ -14,7 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid, pick, tables_of
+from jaxgd.engine.ledger import Ends
 from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point
@@ -22,12 +24,14 @@ from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
 from jaxgd.problem.jaxprs import equations
 from jaxgd.problem.problem import is_coarse
 from jaxgd.problem.tracing import Traced
+from jaxgd.status import Status
 from jaxgd.trees import PyTree, as_numpy, is_dynamic, usual_promotion
 
 _WITNESSES = 8
 _GRADIENT_ENTRIES = 64  # stored for each witness
 _REHEARSED_STEPS = 4096
 _ROWS_AT_ONCE = 2**16
+_ENDS_AT_ONCE = 2**14
 
 
 def digest(content: Any) -> str:
@@ -51,6 +55,7 @@ class Identity:
             f"options ({name})": _hash_tree(option) for name, option in options.items()
         }
         self.hashes["starts"] = digest([grid.shape[:-1], starts.values.shape[-1], self.dtype.name])
+        self.closed_over = _hash_closure(job.task(arrays).objective.function)
 
     def describe(self, stored: dict[str, Any] | None) -> dict[str, Any]:
         """The manifest's content. What a stored one says of the objective is kept."""
@@ -61,8 +66,9 @@ class Identity:
         if stored is None:
             rows = np.linspace(0, self.grid.size - 1, _WITNESSES).astype(int).tolist()
             stored = {"hashes": self.hashes, "rows": rows, "evidence": self._evidence(rows)}
+            stored["closed over"] = sorted(self.closed_over)
             stored["key"] = digest([stored, starts])
-        kept = {name: stored[name] for name in ("hashes", "rows", "evidence", "key")}
+        kept = {name: stored[name] for name in stored if name not in ("format", "checksum")}
         return kept | {"count": count, "starts": starts}
 
     def difference(self, stored: dict[str, Any]) -> str | None:
@@ -70,6 +76,10 @@ class Identity:
         for name, own in self.hashes.items():
             if stored["hashes"].get(name) != own:
                 return f"other {name}"
+        # A tidier f, or another JAX, may close over an array more or less. Other data replaces one.
+        before = set(stored.get("closed over", ()))
+        if before - self.closed_over and self.closed_over - before:
+            return "other data (an array that the objective closes over)"
         if stored["count"] > self.grid.shape[-1]:
             return f"more starts ({stored['count']:,})"
         if stored["starts"] != self._hash_starts(stored["count"]):
@@ -82,6 +92,21 @@ class Identity:
             now, then = np.array(evidence[name], float), np.array(stored["evidence"][name], float)
             if now.shape != then.shape or not _agree(now, then, eps):
                 return reason
+        return None
+
+    def difference_at(self, ends: Ends, finished: np.ndarray) -> str | None:
+        """Whether the objective lacks its stored value at some end."""
+        is_sound = (ends.status != Status.DIVERGED) & np.isfinite(ends.value)
+        rows, tables = np.flatnonzero(finished & is_sound), tables_of(self.arrays, self.job.axes)
+        count = min(_ENDS_AT_ONCE, self.grid.size)
+        for begin in range(0, len(rows), count):
+            block = np.resize(rows[begin : begin + count], count).astype(np.int32)
+            places = self.grid.places(block, self.job.axes)
+            values, noise = map(np.asarray, _revisit(self.job, tables, places, ends.x[block]))
+            with np.errstate(invalid="ignore", over="ignore"):
+                gaps = np.nan_to_num(np.abs(values - ends.value[block]), nan=np.inf)
+                if np.any(gaps > noise + 4 * ends.value_accuracy[block]):
+                    return "another objective, or other data"
         return None
 
     def _hash_starts(self, count: int) -> str:
@@ -105,7 +130,7 @@ class Identity:
         }
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@bounded_jit(static=1)
 @usual_promotion()
 def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[str, Array]:
     """Rows of pairs: a number, and the size against which its rounding is judged."""
@@ -126,6 +151,24 @@ def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[
 
     first = task_of(jax.tree.map(lambda place: place[0], places))
     return {"objective": lax.map(observe, (places, starts)), "method": _rehearse(first, starts[0])}
+
+
+@bounded_jit(static=1)
+@usual_promotion()
+def _revisit(job: Job, tables: list[Array], places: Any, ends: Array) -> tuple[Array, Array]:
+    """The value at each end, and how far another compiler's rounding might move it."""
+
+    def revisit(row: Any) -> tuple[Array, Array]:
+        problem, x = job.task(pick(tables, job.axes, row[0])).problem(row[1]), row[1]
+        # At a minimum, so long a move changes the value as much as terms that cancel may.
+        moves = problem.eps**0.5 * problem.length * scatter((2, len(x)), x.dtype)
+        points = jnp.concatenate([x[None], x + moves, x - moves])
+        values = lax.map(lambda point: problem.value(problem.confine(point, x)), points)
+        changes = jnp.abs(values - values[0])
+        noise = 16 * jnp.max(jnp.where(jnp.isnan(changes), 0, changes))
+        return values[0], noise + _rounding(problem.eps) * jnp.nan_to_num(jnp.abs(values[0]))
+
+    return lax.map(revisit, (places, ends))
 
 
 def _rehearse(task: Task, start: Array) -> Array:
@@ -164,6 +207,19 @@ def _rounding(eps: float) -> float:
 
 def _canonical(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, jax.dtypes.canonicalize_dtype(array.dtype)).view(np.uint8)
+
+
+def _hash_closure(function: Traced) -> set[str]:
+    """By their numbers alone, since JAX may convert or reshape an array while it traces."""
+    inner = (value for eqn in equations(function.code.jaxpr) for value in eqn.params.values())
+    arrays = [*function.constants, *(a for value in inner for a in getattr(value, "consts", ()))]
+    numbers = (as_numpy(array) for array in arrays if np.size(array) > 1)
+    return {
+        hashlib.sha256(
+            _canonical(array.astype(np.result_type(array, float), copy=False)).data
+        ).hexdigest()
+        for array in numbers
+    }
 
 
 def _hash_tree(tree: PyTree) -> str:

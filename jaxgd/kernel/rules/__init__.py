@@ -1,0 +1,11 @@
+"""How each of JAX's primitives becomes part of a graph. Importing this registers them all."""
+
+from jaxgd.kernel.rules import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    linalg,
+    movement,
+    ordering,
+    reductions,
+)

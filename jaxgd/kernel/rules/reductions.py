@@ -1,0 +1,105 @@
+"""Sums, extremes and products of matrices."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jaxgd.kernel import arrays, scalars
+from jaxgd.kernel.arrays import WRITTEN_OUT, Array, Point
+from jaxgd.kernel.graph import Unsupported, where
+from jaxgd.kernel.rules.movement import iota
+from jaxgd.kernel.scalars import Scalar
+from jaxgd.kernel.translation import Translator, dtype_of, rule, shape_of
+
+_OPS = {"sum": "add", "prod": "mul", **{op: op for op in ("max", "min", "and", "or", "xor")}}
+_ON_FLAGS = {"max": "or", "min": "and"}
+_CUMULATIVE = {
+    "cumsum": lax.add,
+    "cumprod": lax.mul,
+    "cummax": lax.max,
+    "cummin": lax.min,
+    "cumlogsumexp": jnp.logaddexp,
+}
+_PRODUCTS_ALONE, _PRODUCTS_IN_A_LOOP = 64, 32  # the most that are written out
+
+
+def _reduced(op: str, x: Array, axes: Any) -> Array:
+    order = [axis for axis in range(len(x.shape)) if axis not in axes] + sorted(axes)
+    back = [order.index(axis) for axis in range(len(order))]
+    indices = arrays.indices_for(x.graph, x.shape)
+    return arrays.reduce(
+        x.graph,
+        _ON_FLAGS.get(op, op) if x.dtype == "bool" else op,
+        x.dtype,
+        tuple(x.shape[axis] for axis in order),
+        tuple(indices[axis] for axis in order),
+        len(order) - len(axes),
+        lambda point: x.at(tuple(point[axis] for axis in back)),
+    )
+
+
+@rule(*(f"reduce_{name}" for name in _OPS))
+def _reduce(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
+    op = _OPS[equation.primitive.name.removeprefix("reduce_")]
+    return _reduced(op, x, equation.params["axes"])
+
+
+@rule("argmax", "argmin")
+def _arg_extreme(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
+    """The first place that holds the extreme, or a NaN."""
+    (axis,), dtype = equation.params["axes"], dtype_of(equation.outvars[0])
+    extreme = _reduced(equation.primitive.name.removeprefix("arg"), x, (axis,))
+    counts = iota(x.graph, x.shape, dtype, axis)
+
+    def candidate(point: Point) -> Scalar:
+        value, best = x.at(point), extreme.at(point[:axis] + point[axis + 1 :])
+        return where(value.eq(best) | value.ne(value), counts.at(point), x.shape[axis] - 1)
+
+    return _reduced("min", arrays.formula(x.graph, x.shape, dtype, candidate), (axis,))
+
+
+@rule(*_CUMULATIVE)
+def _cumulative(translator: Translator, equation: JaxprEqn, x: Array) -> list[Array]:
+    axis, combine = equation.params["axis"], _CUMULATIVE[equation.primitive.name]
+    order = -1 if equation.params["reverse"] else 1
+
+    def running(x: Any) -> Any:
+        rows = jnp.moveaxis(x, axis, 0)[::order]
+        rest = lax.scan(lambda total, row: (combine(total, row),) * 2, rows[0], rows[1:])[1]
+        return jnp.moveaxis(jnp.concatenate([rows[:1], rest])[::order], 0, axis)
+
+    return translator.expand(running, [x]) if x.size else [x]
+
+
+@rule("dot_general")
+def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
+    graph, (summed, paired) = translator.graph, equation.params["dimension_numbers"]
+    shape, dtype = shape_of(equation.outvars[0]), dtype_of(equation.outvars[0])
+    if dtype == "bool":
+        raise Unsupported("the operation dot_general on booleans")
+    inner = tuple(factors[0].shape[axis] for axis in summed[0])
+    places, free = [], iter(range(len(paired[0]), len(shape)))
+    for factor, own_summed, own_paired in zip(factors, summed, paired, strict=True):
+        meant = {axis: n for n, axis in enumerate(own_paired)}
+        meant |= {axis: len(shape) + n for n, axis in enumerate(own_summed)}
+        places.append([meant[k] if k in meant else next(free) for k in range(len(factor.shape))])
+
+    outer = arrays.indices_for(graph, shape)
+    count = math.prod(n for n, index in zip(shape, outer, strict=True) if index is None) or 1
+    if arrays.is_small(shape):
+        most = min(WRITTEN_OUT, _PRODUCTS_ALONE // count)
+    else:
+        most = _PRODUCTS_IN_A_LOOP // count
+    indices = outer + arrays.indices_for(graph, inner, most, taken=outer)
+
+    def product(point: Point) -> Scalar:
+        a, b = (
+            scalars.convert(factor.at(tuple(point[k] for k in place)), dtype)
+            for factor, place in zip(factors, places, strict=True)
+        )
+        return a * b
+
+    return arrays.reduce(graph, "add", dtype, shape + inner, indices, len(shape), product)

@@ -1,0 +1,208 @@
+"""A plan as the text of an LLVM function.
+
+One on buffers takes the scratch memory, the control block, and a pointer for each input and
+result. It keeps nothing on the stack but what LLVM spills.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxgd.kernel.flow import Function
+from jaxgd.kernel.graph import Offset
+from jaxgd.kernel.target.instructions import Lanes, Writer
+from jaxgd.kernel.target.steps import Cycle, Plan, Repeat, Step, Sweep
+from jaxgd.kernel.target.storage import Storage
+
+_BLOCK = 32  # a long sum is taken in blocks of so many terms, or its rounding would pile up
+_SHORT_COPY = 8
+
+
+class Source(Writer):
+    def __init__(self, lanes: Lanes, name_of: Callable[[Function], str]) -> None:
+        super().__init__(lanes)
+        self.name_of, self.scratch_bytes = name_of, 0
+        self.places: dict[Step, Any] = {}
+
+    def module(self, name: str, result: str, parameters: list[str]) -> str:
+        bits = self.lanes.width * 64
+        wide = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="512"'
+        head = f"define {result} @{name}({', '.join(parameters)}) nounwind {wide} {{"
+        return "\n".join([*self.declarations.values(), head, *self.lines, "}"])
+
+    def of_scalars(self, name: str, plan: Plan) -> str:
+        self.names = {step: self.fresh() for step in plan.inputs}
+        self.run(plan.body)
+        kind, value = self._tuple_type(plan.results), "poison"
+        for n, step in enumerate(plan.results):
+            value = self.put(f"insertvalue {kind} {value}, {' '.join(self.typed(step, True))}, {n}")
+        self.lines.append(f"ret {kind} {value}")
+        return self.module(name, kind, [" ".join(self.typed(step, True)) for step in plan.inputs])
+
+    def of_buffers(self, name: str, plan: Plan, storage: Storage) -> str:
+        self.places = storage.places
+        offsets, self.scratch_bytes = storage.offsets(self.lanes.bytes_of)
+        given = {step: self.fresh() for step in (*plan.inputs, *plan.results)}
+        pointers = {
+            place: self.put(f"getelementptr i8, ptr %scratch, i64 {offset}")
+            for place, offset in offsets.items()
+        }
+        for space, place in storage.places.items():
+            outside: Any = place.outside
+            self.names[space] = pointers.get(place) or given.get(outside) or self._table(outside)
+        self.run(plan.body)
+        self.lines.append("ret void")
+        pointed = ["%scratch", "%control", *given.values()]
+        return self.module(name, "void", [f"ptr {pointer}" for pointer in pointed])
+
+    def _table(self, table: Step) -> str:
+        name, content = f"@table{next(self.counter)}", table.data.tobytes().hex("\\")
+        text = f'[{table.data.nbytes} x i8] c"\\{content}"' if content else "i8 0"
+        self.declarations[name] = f"{name} = private constant {text}, align 8"
+        return name
+
+    def _tuple_type(self, results: list[Any]) -> str:
+        return "{" + ", ".join(self.lanes.type(result.dtype, True) for result in results) + "}"
+
+    def run(self, body: list[Step]) -> None:
+        for step in body:
+            match step.op:
+                case "load":
+                    self.names[step] = self.load(step)
+                case "store":
+                    self.store(step)
+                case "copy":
+                    self._copy(*step.args)
+                case "sweep":
+                    self._sweep(step.data)
+                case "loop":
+                    self._repeat(step.data)
+                case "call":
+                    rest = self.put(f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}")
+                    pointers = [rest, "%control", *(self.names[space] for space in step.args)]
+                    self.call(self.name_of(step.data), "void", [("ptr", p) for p in pointers])
+                case "apply":
+                    args = [self.typed(arg, True) for arg in step.args]
+                    kind = self._tuple_type(step.data.results)
+                    self.names[step] = self.call(self.name_of(step.data), kind, args)
+                case "pick":
+                    self.names[step] = self._pick(step)
+                case op if op != "nothing":
+                    self.names[step] = self.compute(step)
+            if step.then is not None:
+                self.store(step.then)
+
+    def _pick(self, step: Step) -> str:
+        (source,) = step.args
+        kind = self._tuple_type(source.data.results)
+        value = self.put(f"extractvalue {kind} {self.names[source]}, {step.data}")
+        if step.varies:
+            return value
+        return self.put(f"extractelement {self.lanes.type(step.dtype, True)} {value}, i32 0")
+
+    def _copy(self, to: Step, source: Step) -> None:
+        if self.places[to] is self.places[source]:
+            return
+
+        def move(offset: Offset) -> list[Step]:
+            value = Step("load", (source,), source.dtype, source.varies, offset)
+            return [value, Step("store", (to, value), data=offset)]
+
+        if to.size <= _SHORT_COPY:
+            self.run([step for n in range(to.size) for step in move(Offset((), n))])
+        else:
+            index = Step("index", (), "int64")
+            self._sweep(Sweep(index, to.size, [], move(Offset(((index, 1),)))))
+
+    def label(self, name: str | None = None) -> str:
+        """Go on in a new block, and return its name."""
+        name = name or self.fresh()
+        self.lines += [f"br label {name}", f"{name[1:]}:"]
+        return name
+
+    def branch(self, test: str, yes: str, no: str, following: str) -> None:
+        self.lines += [f"br i1 {test}, label {yes}, label {no}", f"{following[1:]}:"]
+
+    def cycle(
+        self, firsts: list[tuple[str, str]], turn: Callable[[list[str]], tuple[list[str], str]]
+    ) -> list[str]:
+        """A loop of one turn or more. `turn` gives the next values, and whether to go round."""
+        before, head, names = self.label(), self.label(), [self.fresh() for _ in firsts]
+        where = len(self.lines)
+        nexts, again = turn(names)
+        last, after = self.label(), self.fresh()
+        self.branch(again, head, after, after)
+        self.lines[where:where] = [
+            f"{name} = phi {kind} [{first}, {before}], [{following}, {last}]"
+            for name, (kind, first), following in zip(names, firsts, nexts, strict=True)
+        ]
+        return nexts
+
+    def count(
+        self, begin: str, end: str, firsts: list[tuple[str, str]], turn: Callable[..., list[str]]
+    ) -> list[str]:
+        """A loop over `turn(index, *values)`."""
+
+        def counted(names: list[str]) -> tuple[list[str], str]:
+            nexts, following = turn(*names), self.put(f"add nuw nsw i64 {names[0]}, 1")
+            return [following, *nexts], self.put(f"icmp ne i64 {following}, {end}")
+
+        return self.cycle([("i64", begin), *firsts], counted)[1:]
+
+    def _firsts(self, cycles: list[Cycle]) -> list[tuple[str, str]]:
+        return [self.typed(cycle.first, cycle.inside.varies) for cycle in cycles]
+
+    def _turn(self, cycles: list[Cycle], body: list[Step], names: Any) -> list[str]:
+        self.names.update(zip((cycle.inside for cycle in cycles), names, strict=True))
+        self.run(body)
+        return [self.operand(cycle.next, cycle.inside.varies) for cycle in cycles]
+
+    def _sweep(self, sweep: Sweep) -> None:
+        cycles, firsts = sweep.cycles, self._firsts(sweep.cycles)
+
+        def turn(index: str, *names: str) -> list[str]:
+            self.names[sweep.index] = index
+            return self._turn(cycles, sweep.body, names)
+
+        def block(number: str, *totals: str) -> list[str]:
+            begin = self.put(f"mul i64 {number}, {_BLOCK}")
+            limits = [("i64", self.put(f"add i64 {begin}, {_BLOCK}")), ("i64", str(sweep.length))]
+            rows = list(zip(cycles, firsts, totals, strict=True))
+            own = [first if cycle.is_sum else (first[0], total) for cycle, first, total in rows]
+            parts = self.count(begin, self.call("llvm.umin.i64", "i64", limits), own, turn)
+            return [
+                self.put(f"fadd {first[0]} {total}, {part}") if cycle.is_sum else part
+                for (cycle, first, total), part in zip(rows, parts, strict=True)
+            ]
+
+        if sweep.length > 2 * _BLOCK and any(cycle.is_sum for cycle in cycles):
+            lasts = self.count("0", str(-(-sweep.length // _BLOCK)), firsts, block)
+        else:
+            lasts = self.count("0", str(sweep.length), firsts, turn)
+        self.names.update(zip((cycle.last for cycle in cycles), lasts, strict=True))
+
+    def _repeat(self, loop: Repeat) -> None:
+        """Every loop that goes round ends early once the call is cancelled."""
+
+        def turn(names: list[str]) -> tuple[list[str], str]:
+            nexts = self._turn(loop.cycles, loop.body, names)
+            flag = self.put(f"load volatile i8, ptr {self.put('load ptr, ptr %control')}")
+            is_wanted = self.put(f"icmp eq i8 {flag}, 0")
+            return nexts, self.put(f"and i1 {self.operand(loop.again, False)}, {is_wanted}")
+
+        firsts, before, inside, after = (
+            self._firsts(loop.cycles),
+            self.label(),
+            self.fresh(),
+            self.fresh(),
+        )
+        self.branch(self.operand(loop.enter, False), inside, after, inside)
+        if loop.repeats:
+            nexts = self.cycle(firsts, turn)
+        else:
+            nexts = self._turn(loop.cycles, loop.body, [name for _, name in firsts])
+        last = self.label()
+        self.label(after)
+        for cycle, (kind, first), following in zip(loop.cycles, firsts, nexts, strict=True):
+            self.names[cycle.last] = self.put(
+                f"phi {kind} [{first}, {before}], [{following}, {last}]"
+            )

@@ -1,0 +1,46 @@
+"""The kernel with the interface of `jax.vmap`, for comparing the two."""
+
+import jax
+import numpy as np
+
+from jaxgd.kernel import Cpu, Kernel, Work
+
+HOST = Cpu.host()
+
+
+def through_kernel(function, shared, rows, cpu=HOST):
+    """`jax.vmap(function, (None, 0))(shared, rows)`."""
+    tables = jax.tree.leaves(rows)
+    kernel = Kernel(
+        Work(lambda shared, row, _: function(shared, row)),
+        shared,
+        jax.tree.map(lambda table: table[0], rows),
+        jax.dtypes.canonicalize_dtype(float),
+        cpu=cpu,
+    )
+    count = len(tables[0])
+    outputs = jax.tree.map(lambda row: np.zeros((count, *row.shape), row.dtype), kernel.outputs)
+    inputs = [(table, None) for table in tables]
+    kernel.run(jax.tree.leaves(shared), inputs, jax.tree.leaves(outputs), np.arange(count))
+    return outputs
+
+
+def through_vmap(function, shared, rows):
+    """The reference, without XLA's rewrites, some of which change a NaN or an overflow."""
+    batched = jax.jit(jax.vmap(function, (None, 0))).lower(shared, rows)
+    return batched.compile({"xla_disable_hlo_passes": "algsimp"})
+
+
+def _features(*names):
+    return ",".join(f"+{name}" for name in names)
+
+
+def _runs_here(*names):
+    return HOST.is_x86 and set(_features(*names).split(",")) <= set(HOST.features.split(","))
+
+
+CPUS = {"host": HOST}
+if _runs_here("avx2", "fma"):
+    CPUS["AVX2"] = Cpu(HOST.triple, "haswell", _features("avx", "avx2", "fma"))
+if _runs_here("sse2"):
+    CPUS["SSE2"] = Cpu(HOST.triple, "x86-64", _features("sse2"))

@@ -90,7 +90,7 @@ def circuit(angles):
 
     def apply(gate, state, wires):
         count = len(wires)
-        state = jnp.tensordot(gate, state, (range(count, 2 * count), wires))
+        state = jnp.tensordot(gate, state, (list(range(count, 2 * count)), wires))
         return jnp.moveaxis(state, range(count), wires)
 
     state = jnp.zeros((2, 2, 2), complex).at[0, 0, 0].set(1)

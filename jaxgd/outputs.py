@@ -64,17 +64,16 @@ def build_result(
         ends["value"] if sign > 0 else -ends["value"],
         *(ends[name] for name in ("grad_norm", "status", "steps", "evaluations", "aux")),
         history,
-        ends["on_kernel"],
     )
     precision = (
         Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]) if many else None
     )
     if not traced:
-        fields, precision = _to_device((fields, precision))
+        fields = _to_device(fields)
     setting = Setting(task.method.name, task.method.safeguarded, sign, layout.narrowed or narrowed)
     if precision is None:
-        return Result(*fields, setting)  # type: ignore[call-arg, arg-type]
-    return Runs(*fields, setting, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg, arg-type]
+        return Result(*fields, ends["on_kernel"], setting)  # type: ignore[call-arg, arg-type]
+    return Runs(*fields, ends["on_kernel"], setting, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg, arg-type]
 
 
 def _to_device(tree: PyTree) -> PyTree:

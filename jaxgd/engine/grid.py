@@ -34,6 +34,8 @@ class Grid:
         others = math.prod(self.shape[:-1])
         place = rows * 0
         for axis in axes:
+            if self.shape[axis] == self.size:  # the usual case, and division is slow
+                return rows
             stride = others if axis == -1 else math.prod(self.shape[axis + 1 : -1])
             place = place * self.shape[axis] + rows // stride % self.shape[axis]
         return place

@@ -1,7 +1,6 @@
 """The stages of a job as kernels of our own compiler, with a start in each SIMD lane."""
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxgd import kernel
 from jaxgd.engine import descent, sprint
@@ -39,6 +38,9 @@ class Kernels:
         self._kernels: dict[Phase, kernel.Kernel] = {}
         self._functions: dict[Any, Any] = {}
         self._building = threading.Lock()
+        with jax.enable_x64(x64):  # most obstacles show here, before any derivative is traced
+            value = self._on_task(lambda task, record, _: task.problem(record.x).value(record.x))
+            kernel.Kernel(kernel.Work(value), *self._examples, dtype, self._functions)
         # Between them, these two hold all of the user's code that any stage runs.
         first, verdict = (
             self._kernel(phases_of(job, size)[0]),
@@ -48,6 +50,8 @@ class Kernels:
         self.scratch_bytes = max(first.scratch_bytes, verdict.scratch_bytes)
 
     def _kernel(self, phase: Phase) -> kernel.Kernel:
+        if phase == Phase.SCREEN and Phase.VALLEY in phases_of(self.job, self.size):
+            phase = Phase.VALLEY  # here it costs little more, and saves a second Hessian
         if phase in self._kernels:
             return self._kernels[phase]
         with self._building, jax.enable_x64(self.x64), usual_promotion():
@@ -59,16 +63,18 @@ class Kernels:
                 self._kernels[phase] = built
             return self._kernels[phase]
 
+    def _on_task(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function(task, record, ...)` as the kernel calls it."""
+
+        def on_row(shared: list[Array], row: Row, *state: Any) -> Any:
+            task = self.job.task(self.job.together(shared, row[0]))
+            objective = dataclasses.replace(task.objective, by_columns=True)
+            return function(task._replace(objective=objective), row[1], *state)
+
+        return on_row
+
     def _work(self, phase: Phase) -> kernel.Work:
         job, verdict = self.job, np.int32(first_verdict(self.job, self.size))
-
-        def on_task(function: Callable[..., Any]) -> Callable[..., Any]:
-            def on_row(shared: list[Array], row: Row, *state: Any) -> Any:
-                task = job.task(job.together(shared, row[0]))
-                objective = dataclasses.replace(task.objective, by_columns=True)
-                return function(task._replace(objective=objective), row[1], *state)
-
-            return on_row
 
         def begin(task: Task, record: Record) -> descent.Run:
             known = record.x, record.reach, record.steps, record.evaluations
@@ -86,16 +92,12 @@ class Kernels:
             return kept | {"x": descent.last_x(run), "phase": jnp.asarray(verdict)}
 
         def whole_sprint(task: Task, record: Record) -> dict[str, Array]:
-            step = functools.partial(sprint.step, task)
-            last = lax.fori_loop(
-                np.int32(0), task.max_steps, lambda _, c: step(c), sprint.begin(task, record)
-            )
-            return sprint.finish(task, record, last, verdict)
+            return sprint.finish(task, record, sprint.all_steps(task, record), verdict)
 
         if phase in (Phase.DESCEND, Phase.RESCUE):
-            return kernel.Work(on_task(end), on_task(begin), on_task(step), job.history)
+            return kernel.Work(*map(self._on_task, (end, begin, step)), trail=job.history)
         whole = whole_sprint if phase == Phase.SPRINT else EXAMINERS[phase][1]
-        return kernel.Work(on_task(lambda task, record, _: whole(task, record)))
+        return kernel.Work(self._on_task(lambda task, record, _: whole(task, record)))
 
     def readable(self, tables: list[Any]) -> list[Any]:
         """In NumPy and in their dtypes, so that no block has to convert them again."""

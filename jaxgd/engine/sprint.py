@@ -1,8 +1,10 @@
 """A fixed number of steps of a formula from one start, with no test between them."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgd.engine.task import Phase, Record, Task
@@ -10,23 +12,52 @@ from jaxgd.status import Status
 
 FIELDS = ("x", "reach", "steps", "evaluations", "status", "phase")
 
-
-def begin(task: Task, record: Record) -> tuple[Array, Any]:
-    return record.x, task.method.init(task.problem(record.x), record.x)
+_LAP = np.int32(60)  # steps; it has many divisors
 
 
-def step(task: Task, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-    """The value is never used, so it is never computed."""
-    (x, state), problem = carry, task.problem(carry[0])
-    proposal, state = task.method.propose(problem, task.method.evaluate(problem, x), state)
-    return proposal.x, state
+class Stride(NamedTuple):
+    x: Array
+    state: Any
+    best: tuple[Array, Array] | None  # x and value; the value is NaN once any was not finite
 
 
-def finish(task: Task, record: Record, last: tuple[Array, Any], verdict: Any) -> dict[str, Array]:
+def begin(task: Task, record: Record) -> Stride:
+    x, state = record.x, task.method.init(task.problem(record.x), record.x)
+    return Stride(x, state, (x, jnp.full((), jnp.inf, x.dtype)) if task.method.keeps_best else None)
+
+
+def step(task: Task, stride: Stride) -> Stride:
+    """A value that is never used is never computed."""
+    point = task.method.evaluate(problem := task.problem(stride.x), stride.x)
+    proposal, state = task.method.propose(problem, point, stride.state)
+    return Stride(proposal.x, state, stride.best and _better(stride.best, stride.x, point.value))
+
+
+def all_steps(task: Task, record: Record) -> Stride:
+    """A lap that ends exactly as it began would only be repeated, so the rest are skipped."""
+
+    def run(steps: Array, first: Stride) -> Stride:
+        return lax.fori_loop(np.int32(0), steps, lambda _, stride: step(task, stride), first)
+
+    def lap(carry: tuple[Stride, Array]) -> tuple[Stride, Array]:
+        before, left = carry
+        after = run(_LAP, before)
+        same = jax.tree.leaves(jax.tree.map(jnp.array_equal, before, after))
+        return after, jnp.where(jnp.all(jnp.stack(same)), 0, left - 1)
+
+    first = begin(task, record)
+    if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(first)):
+        return run(task.max_steps, first)  # a count of steps never repeats
+    laps, rest = jnp.divmod(task.max_steps, _LAP)
+    return lax.while_loop(lambda carry: carry[1] > 0, lap, (run(rest, first), laps))[0]
+
+
+def finish(task: Task, record: Record, last: Stride, verdict: Any) -> dict[str, Array]:
     """A start that does not end finite is run again with tests."""
-    values = lax.map(task.problem(record.x).value, jnp.stack([record.x, last[0]]))
-    finite = jnp.all(jnp.isfinite(values)) & jnp.all(jnp.isfinite(last[0]))
-    x = jnp.where(finite, last[0], record.x)
+    values = lax.map(task.problem(record.x).value, jnp.stack([record.x, last.x]))
+    x, value = _better(last.best, last.x, values[1]) if last.best else (last.x, values[1])
+    finite = jnp.isfinite(values[0]) & jnp.isfinite(value) & jnp.all(jnp.isfinite(last.x))
+    x = jnp.where(finite, x, record.x)
     return {
         "x": x,
         "reach": jnp.maximum(record.reach, jnp.abs(x)),
@@ -35,3 +66,8 @@ def finish(task: Task, record: Record, last: tuple[Array, Any], verdict: Any) ->
         "status": jnp.int32(Status.MAX_STEPS),
         "phase": jnp.where(finite, verdict, jnp.int32(Phase.DESCEND)),
     }
+
+
+def _better(best: tuple[Array, Array], x: Array, value: Array) -> tuple[Array, Array]:
+    value = jnp.where(jnp.isfinite(value), value, jnp.nan)
+    return jnp.where(value < best[1], x, best[0]), jnp.minimum(value, best[1])

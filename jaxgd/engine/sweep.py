@@ -4,9 +4,10 @@ Only a few blocks are in flight, so working memory does not grow with the number
 """
 
 import collections
-import concurrent.futures
 import contextlib
 import math
+import queue
+import threading
 import time
 from collections.abc import Generator, Sequence
 from typing import Any, Protocol
@@ -124,41 +125,55 @@ class _Blocks:
 
     def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""
-        pending = collections.deque(gaps)
+        self.pending, self.dealing = collections.deque(gaps), threading.Lock()
         # Only a thread can be interrupted, but a lone start that is surely brief is not worth one.
         is_brief = self.longest < _BLOCK_SECONDS and not traits(self.job.outline.objective).iterates
         if self.grid.size == 1 and gaps and is_brief:
             yield self.work(0, gaps[0])
             return
-        threads = concurrent.futures.ThreadPoolExecutor(len(self.workers), "jaxgd")
-        running: dict[concurrent.futures.Future[range], int] = {}
-        idle = list(range(len(self.workers)))
+        done: queue.SimpleQueue[range | Exception] = queue.SimpleQueue()
+
+        def keep_working(worker: int) -> None:
+            try:
+                while rows := self.deal(worker):
+                    done.put(self.work(worker, rows))
+            except Exception as error:
+                done.put(error)
+
+        threads = [
+            threading.Thread(target=keep_working, args=(worker,), name="jaxgd")
+            for worker in range(len(self.workers))
+        ]
         try:
-            while pending or running:
-                while pending and idle:
-                    worker = idle.pop()
-                    running[threads.submit(self.work, worker, self.deal(worker, pending))] = worker
+            left = sum(map(len, gaps))
+            for thread in threads:
+                thread.start()
+            while left:
                 # With a timeout, the wait can be interrupted on every system.
-                for future in concurrent.futures.wait(running, 0.2, "FIRST_COMPLETED").done:
-                    idle.append(running.pop(future))
-                    yield future.result()
+                with contextlib.suppress(queue.Empty):
+                    if isinstance(rows := done.get(timeout=0.2), Exception):
+                        raise rows
+                    left -= len(rows)
+                    yield rows
         finally:
             self.cancellation.set()
-            threads.shutdown(wait=False)
 
-    def deal(self, worker: int, pending: collections.deque[range]) -> range:
-        """The next block. Its length changes no result, so it may follow the clock."""
+    def deal(self, worker: int) -> range:
+        """The next block, or none. Its length changes no result, so it may follow the clock."""
         timely = max(_BLOCK_SECONDS / (self.pace or 1e-9), self.stages[self.workers[worker]].width)
         count = min(self.capacity, int(timely), math.ceil(self.grid.size / len(self.workers)))
-        gap = pending.popleft()
-        if len(gap) > count:
-            pending.appendleft(gap[count:])
+        with self.dealing:
+            if self.cancellation or not self.pending:
+                return range(0)
+            gap = self.pending.popleft()
+            if len(gap) > count:
+                self.pending.appendleft(gap[count:])
         return gap[:count]
 
     def work(self, worker: int, rows: range) -> range:
         device, began = self.workers[worker], time.perf_counter()
         stop = rows.start + self.capacity if self.is_padded else rows.stop
-        numbers = np.minimum(np.arange(rows.start, stop), rows.stop - 1).astype(np.int32)
+        numbers = np.arange(rows.start, stop).clip(max=rows.stop - 1).astype(np.int32)
         # A thread does not inherit the caller's context.
         with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
             block = self.grid.block(self.job, self.tables, self.starts, numbers, np)

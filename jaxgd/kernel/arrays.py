@@ -19,6 +19,9 @@ from jaxgd.kernel.scalars import Scalar, joined, part_count, part_dtype, parts
 WRITTEN_OUT = 16
 """The most elements of an array that get code of their own."""
 
+SHORT = 4
+"""The longest axis that is written out. A longer one runs as fast in a loop, and compiles faster."""
+
 _LONGEST_CHAIN = 4  # of a sum; beyond, a tree is more accurate and does not wait on itself
 _DEEPEST_VIEW = 16
 
@@ -28,15 +31,19 @@ Indices = tuple[Node | None, ...]  # for each axis, its index, or None where it 
 
 
 def indices_for(
-    graph: Graph, shape: Shape, most: int = WRITTEN_OUT, taken: Iterable[Node | None] = ()
+    graph: Graph,
+    shape: Shape,
+    most: int = WRITTEN_OUT,
+    longest: int = SHORT,
+    taken: Iterable[Node | None] = (),
 ) -> Indices:
     """Write out the shortest axes, up to `most` elements. The others get indices not `taken`."""
     indices: list[Node | None] = [None] * len(shape)
-    if math.prod(shape) <= most:
+    if is_small(shape, most, longest):
         return tuple(indices)
     count, looped = 1, []
     for axis in sorted(reversed(range(len(shape))), key=shape.__getitem__):
-        if shape[axis] == 1 or count * shape[axis] <= most:
+        if shape[axis] == 1 or (shape[axis] <= longest and count * shape[axis] <= most):
             count *= shape[axis]
         else:
             looped.append(axis)
@@ -54,8 +61,9 @@ def points(shape: Shape, indices: Indices) -> list[Point]:
     return list(itertools.product(*ranges))
 
 
-def is_small(shape: Shape) -> bool:
-    return math.prod(shape) <= WRITTEN_OUT
+def is_small(shape: Shape, most: int = WRITTEN_OUT, longest: int = SHORT) -> bool:
+    """Whether it is written out whole."""
+    return 0 in shape or (math.prod(shape) <= most and max(shape, default=1) <= longest)
 
 
 class Array:

@@ -1,6 +1,5 @@
 """A compiled kernel, and running it on NumPy tables."""
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +8,7 @@ import jax
 import numpy as np
 
 from jaxgd.kernel.pool import Pool, PyTree, Work
-from jaxgd.kernel.target.instructions import Lanes
-from jaxgd.kernel.target.machine import Cpu, Loaded, unit_of
+from jaxgd.kernel.target.machine import Cpu, Loaded, lanes_for, scratch_bytes, unit_of
 from jaxgd.kernel.target.rows import Entry, Word
 from jaxgd.kernel.target.storage import ALIGNMENT
 
@@ -19,7 +17,8 @@ class Cancellation:
     """Set it from any thread, and the kernels that were given it soon return, unfinished."""
 
     def __init__(self) -> None:
-        self.flags = _aligned_zeros(ALIGNMENT)  # all alike
+        self.flags = _aligned(ALIGNMENT)  # all alike
+        self.flags[:] = 0
 
     def set(self) -> None:
         self.flags[:] = 1
@@ -53,14 +52,13 @@ class Kernel:
         self.trail = (
             None if pool.note is None else pool.note.update(shape=(work.trail, *pool.note.shape))
         )
-        bits = 8 * np.dtype(dtype).itemsize
-        self.width = int(os.environ.get("KREG", 2)) * self.cpu.vector_bits // bits
+        lanes = lanes_for(pool.function, self.cpu, 8 * np.dtype(dtype).itemsize)
+        self.width, self.scratch_bytes = lanes.width, scratch_bytes(pool.function, lanes)
         first_word = Word.TABLES + 2 * len(self.inputs) + len(jax.tree.leaves(self.outputs))
         entry = Entry(
             "entry", [], [], pool=pool.function, first_word=first_word, is_x86=self.cpu.is_x86
         )
-        self.unit = unit_of(entry, Lanes(self.width, bits))
-        self.scratch_bytes = self.unit.scratch_bytes
+        self.unit = unit_of(entry, lanes)
         self._loaded: Loaded | None = None
         self._loading = threading.Lock()
 
@@ -102,13 +100,14 @@ class Kernel:
         tables += [_readable(shared[n], aval.shape, aval.dtype) for n, aval in self.shared.items()]
         if len(outputs) != len(jax.tree.leaves(self.outputs)):
             raise ValueError("Each output needs a table.")
-        words = [_address(cancellation.flags), 0, len(queue), *map(_address, (queue, *tables))]
-        control, scratch = np.array(words, np.uint64), _aligned_zeros(self.scratch_bytes)
-        self.load().call(_address(scratch), _address(control))
+        words = [_address(cancellation.flags), 0, len(queue), self.width, *map(_address, (queue, *tables))]
+        control = np.array(words, np.uint64)
+        memory = _aligned(self.unit.stack_bytes + self.scratch_bytes)
+        self.load().call(_address(memory) + self.unit.stack_bytes, _address(control))
 
 
-def _aligned_zeros(length: int) -> np.ndarray:
-    raw = np.zeros(length + ALIGNMENT, np.uint8)
+def _aligned(length: int) -> np.ndarray:
+    raw = np.empty(length + ALIGNMENT, np.uint8)
     return raw[-_address(raw) % ALIGNMENT :][:length]
 
 
@@ -116,7 +115,7 @@ def _aligned_zeros(length: int) -> np.ndarray:
 
 
 def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    return array.__array_interface__["data"][0]
 
 
 def _indices(indices: np.ndarray, count: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The graph of a whole kernel: lanes that work through a queue of rows, and refill as they end."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -106,13 +107,17 @@ class Pool:
     ) -> tuple[list[Array], Node, Node]:
         """Steps until some lane has finished. So no lane's result needs protecting."""
         graph, busy, count = self.graph, translator.active, len(states)
-        loop = Loop(graph, busy)
+        loop = Loop(graph)
         carried, ended = (
             Carried(loop, states, [True] * count),
             loop.blank("bool", None, varies=True),
         )
         held = loop.carry(rows, varies=True)
-        outputs = translator.run(self.step, given + carried.arrays)
+        jaxpr = self.step.jaxpr
+        # What a step passes on unchanged is read from outside, so that work on it moves out too.
+        is_fixed = list(map(operator.is_, jaxpr.invars[len(given) :], jaxpr.outvars))
+        inside = [a if flag else b for a, b, flag in zip(states, carried.arrays, is_fixed, strict=True)]
+        outputs = translator.run(self.step, given + inside)
         finished = outputs[count].at(())
         carried.next(outputs[:count])
         loop.next(ended, finished)
@@ -124,8 +129,9 @@ class Pool:
             place += graph.load(held, 0) * self.work.trail
             buffers = [held, _in_memory(busy), _in_memory(place), graph.spread(entry.buffer)]
             loop.next(held, Trail("trail", buffers, [held], updates=1).call(graph, buffers)[0])
-        lasts = loop.close(~(finished & busy).any())
-        return carried.last(lasts), lasts[ended], lasts[held]
+        lasts = loop.close(~(finished & busy).any() & busy.any())
+        states = [a if flag else b for a, b, flag in zip(states, carried.last(lasts), is_fixed, strict=True)]
+        return states, lasts[ended], lasts[held]
 
 
 def _blank(graph: Graph, var: Any) -> Array:

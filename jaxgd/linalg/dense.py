@@ -14,8 +14,6 @@ DENSE_LIMIT = 512
 SWEEP_LIMIT = 32
 """Beyond so many variables, the library's Cholesky beats an elementwise inversion."""
 
-_UNROLLED = 2  # beyond this, a loop compiles faster and runs as fast
-
 
 def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
@@ -67,26 +65,18 @@ def invert(matrix: Array) -> tuple[Array, Array]:
 
 def _sweep(matrix: Array) -> tuple[Array, Array]:
     """Gauss–Jordan inversion in place. Every pivot is one elementwise pass of the same shape."""
-    size = len(matrix)
-    index = np.arange(size, dtype=np.int32)
+    index = np.arange(len(matrix), dtype=np.int32)
 
-    def pivot_of(a: Array, k: Any) -> tuple[Array, Array, Array]:
+    def eliminate(k: Any, carry: Any) -> Any:
+        a, least = carry
         row = lax.dynamic_index_in_dim(a, k, keepdims=False, allow_negative_indices=False)
         pivot = lax.dynamic_index_in_dim(row, k, keepdims=False, allow_negative_indices=False)
-        row = jnp.where(index == k, -1, row)
-        return row, row / pivot, pivot
+        scaled = jnp.where(index == k, -1, row) * (1 / pivot)
+        a = a - row[:, None] * scaled[None]
+        for axis in (0, 1):
+            a = lax.dynamic_update_index_in_dim(a, scaled, k, axis, allow_negative_indices=False)
+        return a, jnp.where(least > 0, jnp.minimum(least, pivot), least)
 
-    # The next pivot row is carried, so that the update can overwrite the matrix.
-    def eliminate(k: Any, carry: Any) -> Any:
-        a, (row, scaled, pivot), least = carry
-        others = (index != k).astype(a.dtype)
-        a = a * (others[:, None] * others[None]) - row[:, None] * scaled[None]
-        return a, pivot_of(a, k + 1), jnp.where(least > 0, jnp.minimum(least, pivot), least)
-
-    carry = (matrix, pivot_of(matrix, 0), matrix[0, 0])
-    if size <= _UNROLLED:
-        for k in range(size):
-            carry = eliminate(k, carry)
-    else:
-        carry = lax.fori_loop(np.int32(0), np.int32(size), eliminate, carry)
-    return -carry[0], carry[2]
+    first = (matrix, matrix[0, 0])
+    inverse, least = lax.fori_loop(np.int32(0), np.int32(len(matrix)), eliminate, first)
+    return -inverse, least

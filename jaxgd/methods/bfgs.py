@@ -1,6 +1,6 @@
 """BFGS on the inverse Hessian."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,6 +11,14 @@ from jaxgd.methods.protocol import Method, Outcome, Point, Proposal, require_mat
 from jaxgd.problem.layout import Layout
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.problem import Problem
+
+
+class _Change(NamedTuple):
+    """H becomes scale * H + step wᵀ + w stepᵀ. For a pair that is not usable, that is H."""
+
+    scale: Array
+    step: Array
+    w: Array
 
 
 class BFGS(Method):
@@ -38,10 +46,12 @@ class BFGS(Method):
     def init(self, problem: Problem, x: Array) -> Any:
         lengths = line_search.lengths(problem)
         shape = (lengths / jnp.max(lengths)) ** 2
-        return line_search.begin(x), identity(problem.size, x.dtype) * shape[None]
+        nothing = _Change(jnp.ones((), x.dtype), jnp.zeros_like(x), jnp.zeros_like(x))
+        return line_search.begin(x), identity(problem.size, x.dtype) * shape[None], nothing
 
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
-        search, inverse = state
+        search, inverse, (scale, step, w) = state
+        inverse = scale * inverse + step[:, None] * w[None] + w[:, None] * step[None]
         held = problem.pressed(point.x, point.grad)
 
         def downhill(inverse: Array, held: Array) -> Array:
@@ -63,22 +73,20 @@ class BFGS(Method):
                 lambda c: on_bound & (c[0] < 2), detach_another, first
             )
         proposal = line_search.propose(problem, point, direction, diagonal(inverse), search)
-        return proposal, (search, inverse)
+        return proposal, (search, inverse, state[2])
 
     def update(
         self, problem: Problem, point: Point, trial: Point, outcome: Outcome, state: Any
     ) -> Any:
-        before, inverse = state
+        before, inverse, _ = state
         search, pair = line_search.update(problem, point, trial, outcome, before)
         image = matmul(pair.change, inverse)
         fit = line_search.fit_ratio(pair, image)
         scale = jnp.where(before.learnt, jnp.maximum(fit, 1), fit)
-        # The rank-two update is s wᵀ + w sᵀ, and zero for a pair that is not usable.
         weight = (1 + scale * dot(pair.change, image) / pair.inner) / 2
-        w = (weight * pair.step - scale * image) / pair.inner
-        return search, scale * inverse + (
-            pair.step[:, None] * w[None] + w[:, None] * pair.step[None]
-        )
+        w = (weight * pair.step - scale * image) * (1 / pair.inner)
+        # The matrix is left to `propose`, whose state the engine never has to copy.
+        return search, inverse, _Change(scale, pair.step, w)
 
 
 def _detach(problem: Problem, inverse: Array, held: Array) -> Array:

@@ -45,7 +45,7 @@ def propose(
     problem: Problem, point: Point, direction: Array, compliance: Array, search: Search
 ) -> Proposal:
     """A step along `direction`. `compliance` estimates the reciprocal of each curvature."""
-    allowed = search.stride / jnp.max(jnp.abs(direction) / lengths(problem))
+    allowed = search.stride / jnp.max(jnp.abs(direction) * (1 / lengths(problem)))
     share = search.share * jnp.where(search.learnt, jnp.minimum(allowed, 1), allowed)
     step = jnp.where(direction == 0, 0, share * direction)
     if problem.bounds is not None:  # once a clipped step has failed, stop at the first bound
@@ -62,7 +62,7 @@ def update(
     problem: Problem, point: Point, trial: Point, outcome: Outcome, search: Search
 ) -> tuple[Search, Pair]:
     step, change = trial.x - point.x, trial.grad - point.grad
-    slope, stride = dot(point.grad, step), jnp.max(jnp.abs(step) / lengths(problem))
+    slope, stride = dot(point.grad, step), jnp.max(jnp.abs(step) * (1 / lengths(problem)))
     if problem.bounds is not None:  # learn the Hessian of the free variables alone
         free = (trial.x > problem.bounds[0]) & (trial.x < problem.bounds[1])
         step, change = (problem.computed_once(jnp.where(free, v, 0)) for v in (step, change))

@@ -84,6 +84,7 @@ class _Transformation(Method):
 
     name = "Optax"
     keeps_best = True
+    is_formula = True
 
     def footprint(self, size: int) -> tuple[int, int]:
         state = jax.tree.leaves(self.traced_init.code.outputs)

@@ -35,7 +35,7 @@ def gradient_scales(problem: Problem, point: Point, sizes: Array) -> Array:
     """The least scales that keep a variable without curvature from running away."""
     slopes = jnp.abs(problem.projected(point.x, point.grad))
     level = jnp.abs(point.value) + dot(slopes, sizes) + problem.floor
-    return jnp.minimum(jnp.sqrt(slopes / sizes), slopes / jnp.sqrt(level))
+    return jnp.minimum(jnp.sqrt(slopes * (1 / sizes)), slopes * (1 / jnp.sqrt(level)))
 
 
 def bold_radius(scales: Array, sizes: Array, scaled_grad: Array) -> Array:
@@ -78,22 +78,23 @@ class DenseTrustRegion(Method):
         curvatures = jnp.abs(diagonal(hessian))
         sizes = jnp.maximum(jnp.abs(x), problem.length)
         scales = jnp.maximum(jnp.sqrt(curvatures), gradient_scales(problem, point, sizes))
-        scales = jnp.maximum(jnp.maximum(scales, region.scales), problem.floor**0.5 / sizes)
+        scales = jnp.maximum(jnp.maximum(scales, region.scales), problem.floor**0.5 * (1 / sizes))
         if not self.is_model:
             scales = cover_couplings(scales, hessian, sizes)
 
         held, move = box.hold(problem, point, scales**-2)
-        grad = jnp.where(held, -move * scales, point.grad / scales)
+        shrink = 1 / scales  # divisions are the dearest part of a small step
+        grad = jnp.where(held, -move * scales, point.grad * shrink)
         first = norm(scales * sizes) if self.is_model else bold_radius(scales, sizes, grad)
         radius = jnp.where(region.radius > 0, region.radius, first)
-        scaled = hessian * (1 / scales)[:, None] * (1 / scales)[None]
+        scaled = hessian * shrink[:, None] * shrink[None]
         unit_step, damping = _solve(problem, x, scaled, grad / radius, held, region)
 
         def gain(step: Array) -> Array:
             return -dot(step, point.grad + matmul(hessian, step) / 2)
 
         length = norm(unit_step)
-        trial, decrease = box.stay_inside(problem, x, unit_step * radius / scales, gain)
+        trial, decrease = box.stay_inside(problem, x, unit_step * radius * shrink, gain)
         proposal = Proposal(trial, decrease, dot(curvatures * x, x), length < 0.9)
         return proposal, Region(radius, scales, length * radius, damping, region.caution)
 

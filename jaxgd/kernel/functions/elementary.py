@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxgd.kernel.functions.tools import compiled, libm, rarely, series
+from jaxgd.kernel.functions.tools import compiled, libm, power, rarely, series
 from jaxgd.kernel.graph import Node, fma, where
 
 _LOG_2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
@@ -56,7 +56,8 @@ def exponential(x: Node, rest: Node | None = None) -> Node:
     """`exp(x + rest)`, where `rest` holds digits that `x` has no room for."""
     fraction, exponent = _reduced_exponential(x, rest)
     value = (_as_bits(fraction + 1) + exponent).bits_as(x.dtype)
-    return _unless_overflown(x, where(x < math.log(np.finfo(x.dtype).tiny), 0, value))
+    least = math.log(np.finfo(x.dtype).tiny)
+    return rarely(~(abs(x) < -least), lambda: [_unless_overflown(x, where(x < least, 0, value))], [value])[0]
 
 
 @compiled(np.exp)
@@ -96,8 +97,10 @@ def _log_near_one(f: Node) -> Node:
 
 
 def _unless_edge(x: Node, logarithm: Node) -> Node:
-    edge = where(x.eq(0), -np.inf, where(x < 0, np.nan, x))
-    return where((x > 0) & (x < np.inf), logarithm, edge)
+    def edge() -> list[Node]:
+        return [where(x.eq(0), -np.inf, where(x < 0, np.nan, x))]
+
+    return rarely(~((x > 0) & (x < np.inf)), edge, [logarithm])[0]
 
 
 @compiled(np.log)
@@ -130,6 +133,7 @@ def _product(a: Node, b: Any) -> tuple[Node, Node]:
     return a * b, fma(a, b, -(a * b))
 
 
+@compiled()
 def _long_logarithm(x: Node) -> tuple[Node, Node]:
     """In two parts, since a power multiplies its error by up to 700."""
     whole, f = _split(x)
@@ -148,13 +152,22 @@ def _long_logarithm(x: Node) -> tuple[Node, Node]:
     near_one, first_loss = _sum(2 * s, term)
     scaled, scaled_rest = _product(whole, log_2[0])
     total, second_loss = _sum(scaled, near_one)
-    return _sum(total, fma(whole, log_2[1], scaled_rest + second_loss) + (rest + first_loss))
+    total, rest = _sum(total, fma(whole, log_2[1], scaled_rest + second_loss) + (rest + first_loss))
+    return _unless_edge(x, total), rest
 
 
-@compiled(np.power)
-def power(x: Node, y: Node) -> Node:
-    logarithm, rest = _long_logarithm(abs(x))
-    exponent, exponent_rest = _product(_unless_edge(abs(x), logarithm), y)
+def _pow(x: Node, y: Node) -> Node:
+    """The logarithm is a call of its own, which leaves a loop if the base is fixed."""
+    if y.op == "const" and y.data in range(-2, 5):
+        return power(x, int(y.data))
+    if y.is_constant(0.5) or y.is_constant(-0.5):
+        return power(abs(where(x.eq(-np.inf), x, x.then("sqrt"))), int(2 * y.data))
+    return _raised(x, y.to(x.dtype), *_long_logarithm(abs(x)))
+
+
+@compiled()
+def _raised(x: Node, y: Node, logarithm: Node, rest: Node) -> Node:
+    exponent, exponent_rest = _product(logarithm, y)
     value = exponential(exponent, fma(rest, y, exponent_rest))
 
     def at_edges() -> list[Node]:
@@ -268,7 +281,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": log,
     "log2": _log2,
     "log1p": log1p,
-    "pow": lambda x, y: power(x, y.to(x.dtype)),
+    "pow": _pow,
     "sin": lambda x: sine_and_cosine(x)[0],
     "cos": lambda x: sine_and_cosine(x)[1],
     "tan": lambda x: sine_and_cosine(x)[0] / sine_and_cosine(x)[1],

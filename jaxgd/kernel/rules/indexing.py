@@ -38,7 +38,8 @@ def _dynamic_slice(translator: Translator, equation: JaxprEqn, x: Array, *begins
     result = window(x, shape, _corner(x, begins, shape))
     if any(begin.varies for begin in begins):
         return arrays.formula(x.graph, shape, x.dtype, result.at)
-    return result
+    # A row that is copied out leaves its matrix free to be updated in place.
+    return Stored(result.buffer, shape, x.dtype) if x.varies and 2 * result.size < x.size else result
 
 
 @rule("dynamic_update_slice")
@@ -122,7 +123,7 @@ def _scatter(
 
     def put_all(buffer: Node, row: Point) -> Node:
         rest = rows[len(row) :]
-        if math.prod(rest) == 1 or arrays.is_small((*rest, *sizes)):
+        if math.prod(rest) == 1 or math.prod((*rest, *sizes)) <= arrays.WRITTEN_OUT:
             for point in arrays.points(rest, (None,) * len(rest)):
                 buffer = put(buffer, row + point)
             return buffer

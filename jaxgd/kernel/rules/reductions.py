@@ -8,7 +8,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgd.kernel import arrays, scalars
-from jaxgd.kernel.arrays import WRITTEN_OUT, Array, Point
+from jaxgd.kernel.arrays import SHORT, WRITTEN_OUT, Array, Point
 from jaxgd.kernel.graph import Unsupported, where
 from jaxgd.kernel.rules.movement import iota
 from jaxgd.kernel.scalars import Scalar
@@ -90,10 +90,10 @@ def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
     outer = arrays.indices_for(graph, shape)
     count = math.prod(n for n, index in zip(shape, outer, strict=True) if index is None) or 1
     if arrays.is_small(shape):
-        most = min(WRITTEN_OUT, _PRODUCTS_ALONE // count)
-    else:
-        most = _PRODUCTS_IN_A_LOOP // count
-    indices = outer + arrays.indices_for(graph, inner, most, taken=outer)
+        limits = min(WRITTEN_OUT, _PRODUCTS_ALONE // count), SHORT
+    else:  # a short loop inside another would wait on its own sum
+        limits = _PRODUCTS_IN_A_LOOP // count, _PRODUCTS_IN_A_LOOP
+    indices = outer + arrays.indices_for(graph, inner, *limits, taken=outer)
 
     def product(point: Point) -> Scalar:
         a, b = (

@@ -63,9 +63,9 @@ class Writer:
         self.lines.append(f"{(name := self.fresh())} = {text}")
         return name
 
-    def call(self, name: str, result: str, args: list[tuple[str, str]], flags: str = "") -> str:
+    def call(self, name: str, result: str, args: list[tuple[str, str]]) -> str:
         self.declarations[name] = f"declare {result} @{name}({', '.join(t for t, _ in args)})"
-        text = f"call {flags} {result} @{name}({', '.join(map(' '.join, args))})"
+        text = f"call {result} @{name}({', '.join(map(' '.join, args))})"
         if result != "void":
             return self.put(text)
         self.lines.append(text)
@@ -132,7 +132,7 @@ class Writer:
                 args[n] = (kind, self.put(f"fneg {kind} {args[n][1]}")) if is_negated else args[n]
             return self._intrinsic("fmuladd", step, args)
         if op in ("max", "min") and letter == "f":
-            return self._intrinsic(op + "imum", step, args, "nsz")
+            return self._extreme(step, kind, a, b)
         if op in ("max", "min") or op in _INTRINSICS:
             return self._intrinsic(_INTRINSICS.get(op, sign + op), step, args)
         if op == "libm":
@@ -144,14 +144,24 @@ class Writer:
         code = "f" + op if letter == "f" else _SIGNED.get(op, op).format(sign)
         return self.put(f"{code} {kind} {a}, {b}")
 
+    def _extreme(self, step: Step, kind: str, a: str, b: str) -> str:
+        """NaN wins. The CPU's own instruction gives `a` if either is NaN, and all bits set is NaN."""
+        wins = self.put(f"fcmp {'ogt' if step.op == 'max' else 'olt'} {kind} {b}, {a}")
+        flags = self.flags if step.varies else "i1"
+        value = self.put(f"select {flags} {wins}, {kind} {b}, {kind} {a}")
+        bits = self.lanes.type(step.dtype.replace("float", "int"), step.varies)
+        spoilt = self.put(f"sext {flags} {self.put(f'fcmp uno {kind} {b}, {b}')} to {bits}")
+        merged = self.put(f"or {bits} {self.put(f'bitcast {kind} {value} to {bits}')}, {spoilt}")
+        return self.put(f"bitcast {bits} {merged} to {kind}")
+
     def _suffix(self, step: Step, varies: bool) -> str:
         bits = 8 * self.lanes.element_bytes(step.dtype, varies)
         return f"v{self.lanes.width}" * varies + f"{'f' if step.dtype[0] == 'f' else 'i'}{bits}"
 
     def _intrinsic(
-        self, name: str, step: Step, args: list[tuple[str, str]], flags: str = ""
+        self, name: str, step: Step, args: list[tuple[str, str]]
     ) -> str:
-        return self.call(f"llvm.{name}.{self._suffix(step, step.varies)}", args[0][0], args, flags)
+        return self.call(f"llvm.{name}.{self._suffix(step, step.varies)}", args[0][0], args)
 
     def _convert(self, step: Step, kind: str) -> str:
         (source,), varies = step.args, step.varies
@@ -245,7 +255,9 @@ class Writer:
             name, _, args = self._scattered("scatter", space, pointer)
             self.call(name, "void", [(kind, value), *args])
         else:
-            self.lines.append(f"store {kind} {value}, ptr {pointer}, align {self.alignment(space)}")
+            # LLVM would make a masked store of a choice, and those are very slow on AMD's CPUs.
+            code = "store volatile" if source.op == "select" else "store"
+            self.lines.append(f"{code} {kind} {value}, ptr {pointer}, align {self.alignment(space)}")
 
     def alignment(self, space: Step) -> int:
         """The caller's own arrays may lie anywhere."""

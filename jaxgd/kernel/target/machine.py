@@ -17,12 +17,12 @@ from jaxgd.kernel.target.instructions import Lanes
 from jaxgd.kernel.target.rows import Entry, Exchange, Trail
 from jaxgd.kernel.target.schedule import schedule
 from jaxgd.kernel.target.source import Source
-from jaxgd.kernel.target.steps import Plan
+from jaxgd.kernel.target.steps import Plan, each_step
 from jaxgd.kernel.target.storage import Storage
 
-import os
-
-_OPT = int(os.environ.get("KOPT", 1))
+_SHORT_CODE, _LONG_CODE = 300, 4000  # steps
+_CACHE_BYTES = 2**15
+_SPARE_STACK_BYTES = 2**16  # for the C library and signal handlers
 
 _numbers = itertools.count()
 _planning = threading.RLock()  # functions are shared among kernels, and so among threads
@@ -54,9 +54,49 @@ class Cpu(NamedTuple):
     def machine(self) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        options = {"opt": _OPT, "reloc": "pic", "codemodel": "small"}
+        options = {"opt": 1, "reloc": "pic", "codemodel": "small"}
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, **options)
+
+
+def lanes_for(pool: Function, cpu: Cpu, bits: int) -> Lanes:
+    """Two registers of lanes hide much of the wait for each result, and four do in short code.
+
+    One is better if only then the memory fits the nearest cache, or if the code is long.
+    """
+    one, two, four = (Lanes(count * cpu.vector_bits // bits, bits) for count in (1, 2, 4))
+    length = sum(layout_of(function).length for function in _with_called(pool))
+    if length > _LONG_CODE or scratch_bytes(pool, one) <= _CACHE_BYTES < scratch_bytes(pool, two):
+        return one
+    return four if length < _SHORT_CODE and scratch_bytes(pool, four) < _CACHE_BYTES else two
+
+
+class Layout(NamedTuple):
+    """What is settled about a function whatever the lanes are."""
+
+    plan: Plan
+    storage: Storage
+    called: list[Function]  # those on buffers that have a layout too
+    length: int  # in steps
+
+
+def layout_of(function: Function) -> Layout:
+    with _planning:
+        if Layout not in function.forms:
+            steps = list(each_step((plan := schedule(function)).body))
+            called = (step.data for step in steps if step.op == "call" and step.data.name == "call")
+            function.forms[Layout] = Layout(plan, Storage(plan), list(set(called)), len(steps))
+        return function.forms[Layout]
+
+
+def _with_called(function: Function) -> set[Function]:
+    return {function}.union(*map(_with_called, layout_of(function).called))
+
+
+def scratch_bytes(function: Function, lanes: Lanes) -> int:
+    layout = layout_of(function)
+    deeper = max((scratch_bytes(called, lanes) for called in layout.called), default=0)
+    return layout.storage.offsets(lanes.bytes_of)[1] + deeper
 
 
 class Unit:
@@ -67,7 +107,7 @@ class Unit:
         self.called: dict[Unit, None] = {}
         self.objects: dict[Cpu, bytes] = {}
 
-        def name_of(called: Function) -> str:
+        def name_of(called: Function, lanes: Lanes) -> str:
             self.called[unit := unit_of(called, lanes)] = None
             return unit.name
 
@@ -75,34 +115,24 @@ class Unit:
         if isinstance(function, Entry | Exchange | Trail):
             self.text = function.source(code, self.name)
         elif function.is_exact:
-            self.text = code.of_scalars(self.name, plan_of(function))
+            self.text = code.of_scalars(self.name, layout_of(function).plan)
         else:
-            self.text = code.of_buffers(self.name, plan_of(function), Storage(plan_of(function)))
-        self.scratch_bytes: int = code.scratch_bytes
-        self.scratch_bytes += max((unit.scratch_bytes for unit in self.called), default=0)
+            self.text = code.of_buffers(self.name, *layout_of(function)[:2])
+        # At worst every value is spilled, twice over, with 8 bytes for each lane.
+        below = max((unit.stack_bytes for unit in self.called), default=_SPARE_STACK_BYTES)
+        self.stack_bytes: int = below + 16 * max(lanes.width, 4) * len(code.lines)
 
     def with_called(self) -> list["Unit"]:
-        return list(
-            dict.fromkeys([*(u for called in self.called for u in called.with_called()), self])
-        )
+        below = (unit for called in self.called for unit in called.with_called())
+        return list(dict.fromkeys([*below, self]))
 
     def object_for(self, cpu: Cpu) -> bytes:
         if cpu not in self.objects:
             # LLVM's global context would keep every constant that it has ever seen.
-            with (
-                llvm.create_context() as context,
-                llvm.parse_assembly(self.text, context) as module,
-            ):
+            with llvm.create_context() as context, llvm.parse_assembly(self.text, context) as module:
                 module.triple = cpu.triple
                 self.objects[cpu] = cpu.machine().emit_object(module)
         return self.objects[cpu]
-
-
-def plan_of(function: Function) -> Plan:
-    with _planning:
-        if "plan" not in function.forms:
-            function.forms["plan"] = schedule(function)
-        return function.forms["plan"]
 
 
 def unit_of(function: Function, lanes: Lanes) -> Unit:

@@ -19,9 +19,10 @@ class Word(IntEnum):
     CANCELLED = 0  # the address of a byte
     POSITION = 1  # in the queue
     LENGTH = 2
-    QUEUE = 3
-    TRAIL = 4
-    TABLES = 5
+    WIDTH = 3
+    QUEUE = 4
+    TRAIL = 5
+    TABLES = 6
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,7 +83,10 @@ class Trail(Function):
 
 @dataclasses.dataclass(eq=False)
 class Entry(Function):
-    """Calls the pool on the shared arrays, with tiny numbers flushed to zero as they are in XLA."""
+    """Calls the pool on the shared arrays, with tiny numbers flushed to zero as they are in XLA.
+
+    Its stack is the memory below the scratch, so the size of the thread's own does not matter.
+    """
 
     pool: Function | None = None
     first_word: int = 0
@@ -92,9 +96,14 @@ class Entry(Function):
         assert self.pool is not None
         old = self._swap_mode(code, None)
         shared = [_word(code, self.first_word + n) for n in range(len(self.pool.inputs))]
-        unused = code.put(f"alloca {code.lanes.type('int64', True)}, align 64")  # for its result
-        pointers = ["%scratch", "%control", *shared, unused]
-        code.call(code.name_of(self.pool), "void", [("ptr", pointer) for pointer in pointers])
+        # Room for the pool's result. Its size is not constant, so this frame is not found by
+        # the stack pointer, which is free to move.
+        rows = code.put(f"alloca i64, i64 {_word(code, Word.WIDTH, 'i64')}, align 64")
+        stack = code.call("llvm.stacksave.p0", "ptr", [])
+        code.call("llvm.stackrestore.p0", "void", [("ptr", "%scratch")])
+        pointers = [("ptr", pointer) for pointer in ("%scratch", "%control", *shared, rows)]
+        code.call(code.name_of(self.pool, code.lanes), "void", pointers)
+        code.call("llvm.stackrestore.p0", "void", [("ptr", stack)])
         self._swap_mode(code, old)
         return _module(code, name, [])
 

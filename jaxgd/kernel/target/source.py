@@ -18,7 +18,7 @@ _SHORT_COPY = 8
 
 
 class Source(Writer):
-    def __init__(self, lanes: Lanes, name_of: Callable[[Function], str]) -> None:
+    def __init__(self, lanes: Lanes, name_of: Callable[[Function, Lanes], str]) -> None:
         super().__init__(lanes)
         self.name_of, self.scratch_bytes = name_of, 0
         self.places: dict[Step, Any] = {}
@@ -32,7 +32,7 @@ class Source(Writer):
     def of_scalars(self, name: str, plan: Plan) -> str:
         self.names = {step: self.fresh() for step in plan.inputs}
         self.run(plan.body)
-        kind, value = self._tuple_type(plan.results), "poison"
+        kind, value = _tuple_type(self.lanes, plan.results), "poison"
         for n, step in enumerate(plan.results):
             value = self.put(f"insertvalue {kind} {value}, {' '.join(self.typed(step, True))}, {n}")
         self.lines.append(f"ret {kind} {value}")
@@ -60,9 +60,6 @@ class Source(Writer):
         self.declarations[name] = f"{name} = private constant {text}, align 8"
         return name
 
-    def _tuple_type(self, results: list[Any]) -> str:
-        return "{" + ", ".join(self.lanes.type(result.dtype, True) for result in results) + "}"
-
     def run(self, body: list[Step]) -> None:
         for step in body:
             match step.op:
@@ -79,11 +76,9 @@ class Source(Writer):
                 case "call":
                     rest = self.put(f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}")
                     pointers = [rest, "%control", *(self.names[space] for space in step.args)]
-                    self.call(self.name_of(step.data), "void", [("ptr", p) for p in pointers])
+                    self.call(self.name_of(step.data, self.lanes), "void", [("ptr", p) for p in pointers])
                 case "apply":
-                    args = [self.typed(arg, True) for arg in step.args]
-                    kind = self._tuple_type(step.data.results)
-                    self.names[step] = self.call(self.name_of(step.data), kind, args)
+                    self.names[step] = self._apply(step)
                 case "pick":
                     self.names[step] = self._pick(step)
                 case op if op != "nothing":
@@ -91,13 +86,24 @@ class Source(Writer):
             if step.then is not None:
                 self.store(step.then)
 
+    def _lanes_for(self, call: Step) -> Lanes:
+        """What is the same in all lanes is computed in one."""
+        return self.lanes if call.varies else self.lanes._replace(width=1)
+
+    def _apply(self, step: Step) -> str:
+        lanes, args = self._lanes_for(step), [self.typed(arg, step.varies) for arg in step.args]
+        if not step.varies:
+            args = [(f"<1 x {k}>", self.put(f"bitcast {k} {name} to <1 x {k}>")) for k, name in args]
+        kind = _tuple_type(lanes, step.data.results)
+        return self.call(self.name_of(step.data, lanes), kind, args)
+
     def _pick(self, step: Step) -> str:
-        (source,) = step.args
-        kind = self._tuple_type(source.data.results)
+        source, lanes = step.args[0], self._lanes_for(step)
+        kind = _tuple_type(lanes, source.data.results)
         value = self.put(f"extractvalue {kind} {self.names[source]}, {step.data}")
         if step.varies:
             return value
-        return self.put(f"extractelement {self.lanes.type(step.dtype, True)} {value}, i32 0")
+        return self.put(f"extractelement {lanes.type(step.dtype, True)} {value}, i32 0")
 
     def _copy(self, to: Step, source: Step) -> None:
         if self.places[to] is self.places[source]:
@@ -206,3 +212,7 @@ class Source(Writer):
             self.names[cycle.last] = self.put(
                 f"phi {kind} [{first}, {before}], [{following}, {last}]"
             )
+
+
+def _tuple_type(lanes: Lanes, results: list[Any]) -> str:
+    return "{" + ", ".join(lanes.type(result.dtype, True) for result in results) + "}"

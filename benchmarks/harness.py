@@ -1,6 +1,7 @@
 """Timing, tables and the peers that all the benchmarks share."""
 
 import argparse
+import contextlib
 import functools
 import importlib.metadata
 import json
@@ -18,6 +19,7 @@ import optimistix as optx
 from jax import lax
 
 BUDGET = 1000
+SOLVED = {"float64": 1e-5, "float32": 1e-2}  # the largest entry of the gradient
 SLOW_SECONDS = 1.0  # a call this slow is timed only once more
 
 
@@ -25,9 +27,10 @@ class Timing(NamedTuple):
     warm: float
     compile: float  # the first call, less a warm one
     output: Any
+    share: float = 1.0  # of the starts that are solved
 
 
-def measure(call, repeats=5):
+def measure(call, repeats=9):
     """The median of warm calls."""
 
     def once():
@@ -43,12 +46,22 @@ def measure(call, repeats=5):
     return Timing(warm, max(first - warm, 0), output)
 
 
+@contextlib.contextmanager
+def one_core():
+    """jaxgd starts a thread for each core that it may use."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def share_solved(f, x):
     """The share of ends whose gradient, computed here in float64, is small for their dtype."""
-    limit = 1e-5 if x.dtype == np.float64 else 1e-2
     with jax.enable_x64(True):
         grads = jax.jit(jax.vmap(jax.grad(f)))(np.asarray(x[:100_000], np.float64))
-        return float(np.mean(np.max(np.abs(grads), axis=1) < limit))
+        return float(np.mean(np.max(np.abs(grads), axis=1) < SOLVED[x.dtype.name]))
 
 
 def optax_solver(f, optimiser=None, budget=BUDGET):
@@ -63,16 +76,20 @@ def optax_solver(f, optimiser=None, budget=BUDGET):
 
     def unfinished(carry):
         count, grad = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
-        tolerance = 5e-6 if grad.dtype == np.float64 else 5e-3
+        tolerance = SOLVED[grad.dtype.name] / 2
         return (count == 0) | ((count < budget) & (jnp.max(jnp.abs(grad)) > tolerance))
 
     return lambda x: lax.while_loop(unfinished, step, (x, optimiser.init(x)))[0]
 
 
+def with_tolerance(kind, dtype):
+    tolerance = 1e-8 if dtype == np.float64 else 1e-5
+    return kind(rtol=tolerance, atol=tolerance)
+
+
 def optimistix_solver(f, kind=optx.BFGS, budget=BUDGET):
     def solve(x):
-        tolerance = 1e-8 if x.dtype == np.float64 else 1e-5
-        solver = kind(rtol=tolerance, atol=tolerance)
+        solver = with_tolerance(kind, x.dtype)
         return optx.minimise(lambda y, _: f(y), solver, x, max_steps=budget, throw=False).value
 
     return solve
@@ -94,14 +111,18 @@ def standard_peers(f, ways=("vmap", "map")):
 
 def race(own, peers, starts, solved):
     """Cells for a table: each solver's time and share solved, and jaxgd's ratio to the best."""
-    cells, rates, timings = {}, {}, {}
+    cells, timings = {}, {}
     for name, solve in {"jaxgd": own, **peers}.items():
-        timings[name] = timing = measure(functools.partial(solve, starts))
-        share = solved(timing.output)
-        rates[name] = share / timing.warm
+        timing = measure(functools.partial(solve, starts))
+        timings[name] = timing._replace(share=(share := solved(timing.output)))
         cells[name] = f"{1e3 * timing.warm:.1f} ms, {share:.0%}"
-    best = max(rates[name] for name in peers)
-    return cells | {"ratio": rates["jaxgd"] / best if best else math.inf}, timings
+    return cells | {"ratio": ratio(timings["jaxgd"], [timings[name] for name in peers])}, timings
+
+
+def ratio(own, peers):
+    """Of solved starts per second, to the best of the peers."""
+    best = max(peer.share / peer.warm for peer in peers)
+    return own.share / own.warm / best if best else math.inf
 
 
 class Report:
@@ -113,16 +134,18 @@ class Report:
             "sections", nargs="*", help=f"any of {', '.join(sections)}; all by default"
         )
         parser.add_argument("--json", help="save the tables to this file")
+        parser.add_argument("--float32", action="store_true", help="in place of float64")
         add_options(parser)
         self.options, self.sections, self.tables = parser.parse_args(), sections, {}
         if unknown := set(self.options.sections) - set(sections):
             parser.error(f"no such section: {', '.join(unknown)}")
-        names = ("jax", "optax", "optimistix", "scipy")
+        names = ("jax", "optax", "optimistix", "scipy", "llvmlite")
         self.setting = {"device": jax.devices()[0].device_kind, "cores": os.cpu_count()}
+        self.setting["dtype"] = "float32" if self.options.float32 else "float64"
         self.setting |= {name: importlib.metadata.version(name) for name in names}
 
     def run(self):
-        jax.config.update("jax_enable_x64", True)
+        jax.config.update("jax_enable_x64", not self.options.float32)
         print(", ".join(f"{name} {value}" for name, value in self.setting.items()))
         for name in self.options.sections or self.sections:
             self.table(name, self.sections[name])
@@ -141,6 +164,7 @@ class Report:
                 f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row.values()
             )
             print("| " + " | ".join(cells) + " |", flush=True)
-        if ratios := [row["ratio"] for row in rows if 0 < row.get("ratio", 0) < math.inf]:
-            mean = statistics.geometric_mean(ratios)
-            print(f"\nratio: geometric mean {mean:.2f}, least {min(ratios):.2f}")
+        for column in ("ratio", "one core", "times"):
+            if values := [row[column] for row in rows if 0 < row.get(column, 0) < math.inf]:
+                mean, ends = statistics.geometric_mean(values), (min(values), max(values))
+                print(f"\n{column}: geometric mean {mean:.2f}, from {ends[0]:.2f} to {ends[1]:.2f}")

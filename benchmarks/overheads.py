@@ -1,10 +1,13 @@
-"""What jaxgd costs beyond the arithmetic: latency, compilation, options, and very large sweeps."""
+"""What jaxgd costs beyond the arithmetic: latency, options, memory, and very large sweeps."""
 
 import functools
 import resource
+import signal
+import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +35,7 @@ def row(what, own, against, other, target):
         "ms": own,
         "against": against,
         "its ms": other,
-        "times": own / other,
+        "multiple": own / other,
         "target": target,
     }
 
@@ -56,7 +59,7 @@ def huge(_):
 
 
 def calls(_):
-    """each against its yardstick; `times` is the first over the second."""
+    """each against its yardstick; `multiple` is the first over the second."""
     for size in (2, 10):
         start = jnp.full(size, -1.0)
         own, peer = (
@@ -75,20 +78,6 @@ def calls(_):
     )
     eager = warm_ms(lambda: jaxgd.minimize(lambda x: himmelblau(x), start), repeats=100)
     yield row("a warm eager call", eager, "tracing value and gradient", tracing, "2")
-    for size in (3, 12, 50):
-        starts = jnp.asarray(np.random.default_rng(0).uniform(-2, 2, (1024, size)))
-        solvers = (
-            functools.partial(jaxgd.multistart, rosenbrock),
-            jax.jit(jax.vmap(optimistix_solver(rosenbrock))),
-        )
-        own, peer = (measure(functools.partial(solve, starts), 1) for solve in solvers)
-        yield row(
-            f"first call, {size} variables",
-            1e3 * (own.compile + own.warm),
-            "optimistix vmap",
-            1e3 * (peer.compile + peer.warm),
-            "2",
-        )
 
     starts = draw(10**6)
     solve = measure(lambda: jaxgd.multistart(himmelblau, starts))
@@ -145,29 +134,28 @@ def options(_):
         }
 
 
-def limit(_):
-    """nanoseconds for each evaluation in the pool, against a bare vectorised value and gradient."""
-    for case in (CASES[0], CASES[3]):
-        starts = case.starts()
-        pool = measure(functools.partial(jaxgd.multistart, case.f, starts))
+def interrupt(_):
+    """seconds from Ctrl-C until the process has ended, in a call of hours. Target: 1."""
+    for mode in ("kernel", "xla", "lone", "looping"):
+        command = [sys.executable, Path(__file__).with_name("endless.py"), mode]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as process:
+            process.stdout.readline()
+            time.sleep(2)
+            process.send_signal(signal.SIGINT)
+            began = time.perf_counter()
+        yield {"call": mode, "seconds": time.perf_counter() - began}
 
-        def step(_, x, f=case.f):
-            value, grad = jax.vmap(jax.value_and_grad(f), -1, -1)(x)
-            return x - 1e-9 * grad + 1e-30 * value[None]
 
-        bare = (
-            warm_ms(jax.jit(lambda x, step=step: lax.fori_loop(0, 1000, step, x)), starts[:1024].T)
-            * 1e3
-            / 1024
-        )
-        own = 1e9 * pool.warm / int(pool.output.evaluations.sum())
-        yield {
-            "objective": case.name,
-            "method": pool.output.method,
-            "pool": own,
-            "bare": bare,
-            "times": own / bare,
-        }
+def many_objectives(options):
+    """the memory of a process that solves ever new objectives. Target: no growth."""
+    starts = CASES[0].starts(64)
+    for n in range(1, options.objectives + 1):
+        jaxgd.multistart(lambda x, n=n: himmelblau(x) + jnp.sin(x[0] / n), starts).minima()
+        if n % (options.objectives // 5) == 0:
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            yield {"objectives": n, "resident MiB": pages * resource.getpagesize() >> 20}
 
 
 def saving(_):
@@ -185,5 +173,9 @@ def saving(_):
 
 
 if __name__ == "__main__":
-    sections = (huge, calls, options, limit, saving)  # `huge` first: it reads the peak memory
-    Report(__doc__, {section.__name__: section for section in sections}).run()
+    sections = (huge, calls, options, saving, interrupt, many_objectives)  # `huge` reads the peak
+    Report(
+        __doc__,
+        {section.__name__: section for section in sections},
+        lambda parser: parser.add_argument("--objectives", type=int, default=2000),
+    ).run()

@@ -1,4 +1,4 @@
-"""Solved starts per second on small objectives, beside optax and optimistix, in float64."""
+"""Solved starts per second on small objectives, beside optax and optimistix."""
 
 import functools
 
@@ -7,15 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import optimistix as optx
+from as_written import AS_WRITTEN
 from harness import (
+    SOLVED,
     Report,
     arranged,
     measure,
+    one_core,
     optax_solver,
     optimistix_solver,
     race,
+    ratio,
     share_solved,
     standard_peers,
+    with_tolerance,
 )
 from jax import lax
 from objectives import CASES
@@ -27,13 +32,26 @@ def own(f, **options):
     return lambda starts: jaxgd.multistart(f, starts, **options).x
 
 
+def against_the_peers(cases):
+    for case in cases:
+        solved, starts = functools.partial(share_solved, case.f), case.starts()
+        cells, timings = race(own(case.f), standard_peers(case.f), starts, solved)
+        with one_core():  # which is all that lax.map uses
+            alone = measure(functools.partial(own(case.f), starts))
+        loops = [timing for name, timing in timings.items() if name.endswith(" map")]
+        cells["one core"] = ratio(alone._replace(share=solved(alone.output)), loops)
+        yield {"objective": case.name, "starts": case.count, **cells}
+        jax.clear_caches()  # or the peers' programs would exhaust the memory maps
+
+
 def answer(_):
-    """default options, called eagerly. Target: 4 times the best peer, and 1.5 on each."""
-    for case in CASES:
-        solved = functools.partial(share_solved, case.f)
-        cells, timings = race(own(case.f), standard_peers(case.f), case.starts(), solved)
-        compiles = " / ".join(f"{timing.compile:.1f}" for timing in timings.values())
-        yield {"objective": case.name, "starts": case.count, **cells, "compile, s": compiles}
+    """default options, called eagerly. Target: 5 times the best peer, and 2 on each."""
+    yield from against_the_peers(CASES)
+
+
+def as_written(_):
+    """the same, on objectives as users write them. Target: 15 times, and 4 on each."""
+    yield from against_the_peers(AS_WRITTEN)
 
 
 def stepping(optimiser, f, steps):
@@ -56,7 +74,12 @@ def fixed_rate(_):
             measure(functools.partial(solve, case.starts()))
             for solve in (own(case.f, **options), peer)
         )
-        alike = np.mean(np.all(np.isclose(ours.output, theirs.output, atol=1e-6), axis=1))
+        alike = np.mean(
+            np.all(
+                np.isclose(ours.output, theirs.output, atol=SOLVED[ours.output.dtype.name] / 10),
+                axis=1,
+            )
+        )
         times = {"jaxgd, ms": 1e3 * ours.warm, "optax, ms": 1e3 * theirs.warm}
         yield {
             "objective": case.name,
@@ -67,18 +90,18 @@ def fixed_rate(_):
 
 
 def vmapped(_):
-    """jit(vmap(minimize)) against the vmapped peers. Target: 5 times."""
+    """jit(vmap(minimize)) against the eager call. Target: within 1.5 times."""
     for case in CASES:
-        solve = jax.jit(jax.vmap(lambda x, f=case.f: jaxgd.minimize(f, x).x))
-        solved = functools.partial(share_solved, case.f)
-        yield {
-            "objective": case.name,
-            **race(solve, standard_peers(case.f, ["vmap"]), case.starts(), solved)[0],
-        }
+        compiled = jax.jit(jax.vmap(lambda x, f=case.f: jaxgd.minimize(f, x).x))
+        inside, eager = (
+            measure(functools.partial(s, case.starts())).warm for s in (compiled, own(case.f))
+        )
+        times = {"under jit, ms": 1e3 * inside, "eager, ms": 1e3 * eager}
+        yield {"objective": case.name, **times, "times": inside / eager}
 
 
 def methods(_):
-    """each method against its counterpart, on Rosenbrock's function of 4. Target: 2 times."""
+    """each method against its counterpart, on Rosenbrock's function of 4. Target: faster on each."""
 
     def residual(x):
         return jnp.concatenate([10 * (x[1:] - x[:-1] ** 2), 1 - x[:-1]])
@@ -92,7 +115,7 @@ def methods(_):
 
     def root(x):
         return optx.root_find(
-            lambda y, _: jax.grad(f)(y), optx.Newton(1e-8, 1e-8), x, throw=False
+            lambda y, _: jax.grad(f)(y), with_tolerance(optx.Newton, x.dtype), x, throw=False
         ).value
 
     f, fixed = jaxgd.SumOfSquares(residual), jaxgd.Stop(grad=0.0, max_steps=3000)
@@ -104,9 +127,12 @@ def methods(_):
         "NewtonCG": ({"method": jaxgd.NewtonCG()}, root),
         "LevenbergMarquardt": (
             {"method": jaxgd.LevenbergMarquardt()},
-            least_squares(optx.LevenbergMarquardt(1e-8, 1e-8)),
+            least_squares(with_tolerance(optx.LevenbergMarquardt, starts.dtype)),
         ),
-        "optax.lbfgs": ({"method": optax.lbfgs(), "stop": jaxgd.Stop(grad=5e-6)}, optax_solver(f)),
+        "optax.lbfgs": (
+            {"method": optax.lbfgs(), "stop": jaxgd.Stop(grad=SOLVED[starts.dtype.name] / 2)},
+            optax_solver(f),
+        ),
         "optax.adam": (
             {"method": optax.adam(0.02), "stop": fixed},
             stepping(optax.adam(0.02), f, 3000),
@@ -122,7 +148,7 @@ def methods(_):
 
 
 def fits(_):
-    """16,384 separate curve fits through Each, against optimistix's LM. Target: 5 times."""
+    """16,384 separate curve fits through Each, against optimistix's LM. Target: 15 times."""
     rng, t = np.random.default_rng(0), np.linspace(0, 4, 40)
     models = {
         "decay, 3 parameters": (lambda p: p[0] * jnp.exp(-p[1] * t) + p[2], [3, 1, 0.5]),
@@ -145,12 +171,16 @@ def fits(_):
 
         def peer(y, guess=guess, residual=residual):
             return optx.least_squares(
-                residual, optx.LevenbergMarquardt(1e-8, 1e-8), guess, args=y, throw=False
+                residual,
+                with_tolerance(optx.LevenbergMarquardt, y.dtype),
+                guess,
+                args=y,
+                throw=False,
             ).value
 
         def solved(x, data=data, residual=residual):
             grads = jax.vmap(jax.grad(jaxgd.SumOfSquares(residual)))(x, data)
-            return float(np.mean(np.max(np.abs(grads), axis=1) < 1e-5))
+            return float(np.mean(np.max(np.abs(grads), axis=1) < SOLVED[x.dtype.name]))
 
         cells, timings = race(ours, arranged({"optimistix": peer}), data, solved)
         gap = np.max(np.abs(timings["jaxgd"].output - timings["optimistix map"].output))
@@ -158,5 +188,5 @@ def fits(_):
 
 
 if __name__ == "__main__":
-    sections = (answer, fixed_rate, vmapped, methods, fits)
+    sections = (answer, as_written, fixed_rate, vmapped, methods, fits)
     Report(__doc__, {section.__name__: section for section in sections}).run()

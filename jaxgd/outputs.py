@@ -73,7 +73,14 @@ def build_result(
     setting = Setting(task.method.name, task.method.safeguarded, sign, layout.narrowed or narrowed)
     if precision is None:
         return Result(*fields, ends["on_kernel"], setting)  # type: ignore[call-arg, arg-type]
-    return Runs(*fields, ends["on_kernel"], setting, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg, arg-type]
+    return Runs(
+        *fields,
+        ends["on_kernel"],
+        setting,
+        precision,
+        Source.of(objective, task.bounds),
+        has_problems,
+    )  # type: ignore[call-arg, arg-type]
 
 
 def _to_device(tree: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""Each way of rewriting one start's code must agree with plain JAX on every rule that it has."""
+"""The rewriting of one start's code for XLA must agree with plain JAX on every rule that it has."""
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +7,13 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
-from jaxgd.engine.batching.lanes import across_lanes
 from jaxgd.engine.batching.rows import store, with_rows_last
 from jaxgd.linalg.dense import invert
+
+
+def doubled(x):
+    return lax.while_loop(lambda x: x < 10, lambda x: 2 * x, x)
+
 
 INDEX = np.array([3, 0, 3, 5])
 FUNCTIONS = {
@@ -26,6 +30,7 @@ FUNCTIONS = {
     "long sums": lambda m, x: jnp.sum(m * x, 0) + jnp.max(m * x) + jnp.min(m[:20] * x, 0),
     "scan": lambda m, x: lax.scan(lambda c, r: (jnp.sin(c * r), c @ r), x, m[:5], reverse=True)[1],
     "counted loop": lambda m, x: lax.fori_loop(0, 6, lambda i, c: c * x[i] + m[i], m[0]),
+    "vectorised loop": lambda m, x: x * jax.vmap(doubled)(1 + lax.stop_gradient(x) ** 2),
     "cond": lambda m, x: lax.cond(x[0] > 0, jnp.cumsum, jnp.sort, x),
     "factorisation": lambda m, x: jnp.linalg.solve(m[:6] + 9 * jnp.eye(6) + jnp.diag(x), x),
     "two layers": lambda m, x: jnp.tanh(m @ jnp.outer(x, x[:3]) + x[3:]) @ jnp.outer(x[:3], x[:2]),
@@ -52,38 +57,22 @@ def assert_all_close(found, expected):
         assert_allclose(own, other, rtol=1e-9, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize("on_cpu", [True, False])
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_lanes_last(name, on_cpu):
-    both, rng = with_gradient(name), np.random.default_rng(0)
-    inputs = rng.normal(size=(43, 6)), rng.normal(size=(6, 64))
-    found = jax.jit(lambda m, x: across_lanes(both, m, x, on_cpu))(*inputs)
-    assert_all_close(found, jax.jit(jax.vmap(both, (None, -1), -1))(*inputs))
-
-
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_rows_last_in_a_few_lanes_and_alone(name):
     both, rng = with_gradient(name), np.random.default_rng(0)
 
     @jax.jit
-    def rewritten(m, lanes, true):
-        def run(x, fuses=False):
-            return with_rows_last(lambda shared, x: both(*shared, x), [store(m)], true, fuses, x)
+    def both_ways(m, lanes, true):
+        def run(x):
+            return with_rows_last(lambda shared, x: both(*shared, x), [store(m)], true, x)
 
         return jax.vmap(run)(lanes), run(lanes[0])
 
     inputs = rng.normal(size=(101, 6)), rng.normal(size=(4, 6))
-    in_lanes, alone = rewritten(*inputs, True)
+    in_lanes, alone = both_ways(*inputs, True)
     expected = jax.jit(jax.vmap(both, (None, 0)))(*inputs)
     assert_all_close(in_lanes, expected)
     assert_all_close(alone, [part[0] for part in expected])
-
-
-def test_lanes_leave_a_while_loop_one_by_one():
-    def double(_, x):
-        return lax.while_loop(lambda x: x < 10, lambda x: 2 * x, x)
-
-    assert across_lanes(double, None, jnp.array([1, 3, 11]), True).tolist() == [16, 12, 11]
 
 
 @pytest.mark.parametrize("size", [1, 3, 9, 40])
@@ -95,10 +84,14 @@ def test_inversion(size):
     assert_allclose(inverse, np.linalg.inv(matrix), rtol=1e-8)
 
 
+def rewritten(function, x):
+    return jax.jit(lambda x: with_rows_last(lambda _, x: function(x), [], x[0, 0] == x[0, 0], x))(x)
+
+
 def test_sines_are_right_to_rounding(dtype):
     x = np.random.default_rng(0).normal(size=(9, 500)) * np.logspace(-30, 3, 9)[:, None]
     x = np.append(x, np.pi / 2 * np.arange(500)[None], axis=0).astype(dtype)
-    found = jax.jit(lambda x: across_lanes(lambda _, x: (jnp.sin(x), jnp.cos(x)), None, x, True))(x)
+    found = rewritten(lambda x: (jnp.sin(x), jnp.cos(x)), x)
     exact, eps = (np.sin(x.astype(float)), np.cos(x.astype(float))), np.finfo(dtype).eps
     assert_allclose(found, exact, rtol=4 * eps, atol=1e4 * eps**2)
 
@@ -109,14 +102,6 @@ def test_logarithms_are_right_to_rounding(name):
     edges = [0, -0.0, -1, -2, 1, np.inf, -np.inf, np.nan, 2.3e-308, 1.7e308]
     x = np.concatenate([10 ** rng.uniform(-300, 300, 990), edges, rng.uniform(-1, 3, 2000)])
     x = np.concatenate([x, 1 + rng.normal(size=1000) * np.logspace(-15, -1, 1000)]).reshape(-1, 40)
-    found = jax.jit(lambda x: across_lanes(lambda _, x: getattr(jnp, name)(x), None, x, True))(x)
+    found = rewritten(getattr(jnp, name), x)
     with np.errstate(all="ignore"):
         assert_allclose(found, getattr(np, name)(x), rtol=3 * np.finfo(float).eps)
-
-
-def test_powers_of_a_decay_rate_are_right_to_rounding(dtype):
-    power = jax.jit(lambda *inputs: across_lanes(lax.pow, *inputs, True))
-    counts = np.arange(-2, 62, dtype=np.int32)
-    for rate in np.array([0.9, 0.999, 0.5, -0.9, 2], dtype):
-        assert_allclose(power(rate, counts), float(rate) ** counts, rtol=8 * np.finfo(dtype).eps)
-    assert power(dtype(0.999), counts)[3] == dtype(0.999)

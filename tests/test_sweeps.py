@@ -24,6 +24,7 @@ from jaxgd.engine import sweep
 from jaxgd.engine.saving import checkpoint
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1001, 2))
+ENDLESS = Path(__file__).parents[1] / "benchmarks" / "endless.py"
 SCRIPT = Path(__file__).with_name("sweep_script.py")
 
 
@@ -80,6 +81,51 @@ def test_another_sweep_is_refused_and_a_rewritten_objective_is_not(tmp_path, com
     computed.clear()
     sweep(f=lambda x, shift: shifted(x, shift) / 3 * 3)
     assert contents(tmp_path) == before and not computed
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["plain", "jitted"])
+def test_other_closed_over_data_is_refused(tmp_path, wrap):
+    t, starts = np.linspace(0, 10, 50), abs(STARTS[:64])
+
+    def fit(y):
+        residual = wrap(lambda p: p[0] * jnp.exp(p[1] * t) - y)
+        return jaxgd.multistart(jaxgd.SumOfSquares(residual), starts, checkpoint=tmp_path)
+
+    y = 2 * np.exp(0.3 * t)
+    first, before = fit(y), contents(tmp_path)
+    with pytest.raises(ValueError, match="closes over"):
+        fit(y * (1 + 1e-15))
+    assert_array_equal(fit(y.copy()).x, first.x)
+    assert contents(tmp_path) == before
+
+
+def test_a_change_that_shows_at_one_end_alone_is_refused(tmp_path, dtype):
+    """Here no array is hashed, as in a folder from 0.2.0."""
+
+    def sweep(depth):
+        def f(x):
+            return (
+                himmelblau(x)
+                - depth * jax.nn.relu(1e-2 - jnp.sum((x - jnp.array(3.0) + np.arange(2)) ** 2)) ** 3
+            )
+
+        return jaxgd.multistart(f, STARTS, checkpoint=tmp_path)
+
+    sweep(1e4), sweep(1e4)
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="another objective, or other data"):
+        sweep(2e4)
+    assert contents(tmp_path) == before
+
+
+def test_a_sweep_resumes_on_the_other_back_end(tmp_path, dtype, computed):
+    def f(x):
+        return (himmelblau(x) + 1e4) - 1e4 + 0.1 * jnp.sin(x[0])
+
+    jaxgd.multistart(f, STARTS, checkpoint=tmp_path, backend="kernel")
+    computed.clear()
+    jaxgd.multistart(f, STARTS, checkpoint=tmp_path, backend="xla")
+    assert not computed
 
 
 def test_damage_is_recomputed_or_named(tmp_path):
@@ -149,6 +195,18 @@ def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
     assert_array_equal(np.load(tmp_path / "resumed.npy"), np.load(tmp_path / "unbroken.npy"))
 
 
+@pytest.mark.parametrize("mode", ["kernel", "xla", "lone", "looping"])
+def test_an_endless_run_can_be_interrupted(mode):
+    process = subprocess.Popen([sys.executable, ENDLESS, mode], stdout=-1, stderr=-1, text=True)
+    try:
+        assert process.stdout.readline() == "running\n", process.stderr.read()
+        time.sleep(0.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0 and "KeyboardInterrupt" in process.stderr.read()
+    finally:
+        process.kill()
+
+
 def test_progress_shows_starts_and_the_best_value(capsys):
     jaxgd.multistart(lambda x: himmelblau(x) + 7, STARTS, progress=True)
     shown = capsys.readouterr().err
@@ -187,13 +245,15 @@ def test_two_processes_agree_with_one(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_many_objectives_do_not_exhaust_the_memory_maps():
+@pytest.mark.parametrize(("backend", "kept", "slack"), [("xla", 8, 200), ("kernel", 16, 20)])
+def test_many_objectives_do_not_exhaust_the_memory_maps(backend, kept, slack):
     def maps_after(shifts):
         for shift in shifts:
             method, stop = GradientDescent(0.5), Stop(grad=0.0, max_steps=1)
-            jaxgd.minimize(lambda x, shift=shift: (x - shift) ** 2, 0.0, method=method, stop=stop)
+            options = {"method": method, "stop": stop, "backend": backend}
+            jaxgd.minimize(lambda x, shift=shift: (x - shift) ** 2, 0.0, **options)
         gc.collect()
         return len(Path("/proc/self/maps").read_text().splitlines())
 
-    full = maps_after(range(1, 10))
-    assert maps_after(range(10, 14)) < full + 200
+    full = maps_after(range(1, kept + 2))
+    assert maps_after(range(100, 100 + kept // 2)) < full + slack

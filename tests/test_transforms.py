@@ -13,6 +13,8 @@ from objectives import himmelblau
 import jaxgd
 from jaxgd import Each, Status, SumOfSquares
 
+ONE_STEP = jaxgd.Stop(grad=0.0, max_steps=1)
+
 
 def solution(p):
     """6 / p, through a closure."""
@@ -122,7 +124,7 @@ def test_closures_are_never_stale_and_compile_once(no_compilation):
         ("rate", 0.2, 0),
     ]:
         settings[name] = value
-        options = {"method": method, "stop": jaxgd.Stop(grad=0.0, max_steps=1)}
+        options = {"method": method, "stop": ONE_STEP}
         assert_allclose(
             jaxgd.minimize(lambda x: x ** settings["power"] + lean(x), 1, **options).x,
             expected,
@@ -217,9 +219,79 @@ def test_a_changed_custom_vjp_is_not_served_stale():
         return x
 
     lean.defvjp(lambda x: (x, None), lambda _, dy: (settings["slope"] * dy,))
-    options = {"method": jaxgd.GradientDescent(1.0), "stop": jaxgd.Stop(grad=0.0, max_steps=1)}
+    options = {"method": jaxgd.GradientDescent(1.0), "stop": ONE_STEP}
     for settings["slope"] in (1.0, 3.0):
         assert jaxgd.minimize(lean, 0.0, **options).x == -settings["slope"]
+
+
+def test_a_setting_that_changes_the_function_is_not_served_stale():
+    def distance(x, key):
+        return jnp.sum((x - jax.random.normal(key, (2,))) ** 2)
+
+    key, options = jax.random.key(0), {"method": jaxgd.GradientDescent(0.5), "stop": ONE_STEP}
+    for flag in (True, False):
+        with jax.threefry_partitionable(flag):
+            r = jaxgd.minimize(distance, jnp.ones(2), args=(key,), **options)
+            assert_allclose(r.x, jax.random.normal(key, (2,)))
+
+
+def with_slope(slope):
+    """The function x², whose derivative is said to be `slope(x, dx)`."""
+    square = jax.custom_jvp(lambda x: x * x)
+    square.defjvp(lambda x, dx: (square(*x), slope(*x, *dx)))
+    return square
+
+
+def test_rules_for_forward_mode_alone_are_told_apart():
+    def looped(factor):
+        def slope(x, dx):
+            return jax.lax.while_loop(lambda c: c[0] < 1, lambda c: (1, factor * c[1]), (0, dx))[1]
+
+        return with_slope(slope)
+
+    for factor in (1.0, 3.0):
+        r = jaxgd.minimize(looped(factor), 5.0, method=jaxgd.GradientDescent(1.0), stop=ONE_STEP)
+        assert r.x == 5 - factor
+
+
+def test_rules_that_differ_in_the_second_derivative_are_told_apart():
+    for curvature in (2.0, 8.0):
+        first = with_slope(lambda x, dx, curvature=curvature: curvature * dx)
+        f = with_slope(lambda x, dx, first=first: first(x) * dx)
+        assert (
+            jaxgd.minimize(f, 4.0, method=jaxgd.Newton(1.0), stop=ONE_STEP).x == 4 - 16 / curvature
+        )
+
+
+def test_rules_that_cannot_be_traced_alone_are_told_apart():
+    def scaled(factor):
+        def rule(inputs, tangents):
+            if not isinstance(tangents[1], jax.custom_derivatives.SymbolicZero):
+                raise RuntimeError("the weight must not move")
+            return inputs[0] * inputs[1], factor * tangents[0]
+
+        product = jax.custom_jvp(jnp.multiply)
+        product.defjvp(rule, symbolic_zeros=True)
+        return product
+
+    options = {"method": jaxgd.GradientDescent(1.0), "stop": ONE_STEP, "args": (2.0,)}
+    for factor in (1.0, 3.0):
+        assert jaxgd.minimize(scaled(factor), 5.0, **options).x == 5 - factor
+    with pytest.raises(RuntimeError, match="must not move"):
+        jaxgd.minimize(lambda x, _: scaled(1.0)(x, x), 5.0, **options)
+
+
+@pytest.mark.parametrize("backend", ["kernel", "xla"])
+def test_an_objective_with_a_vectorised_loop(backend):
+    def halved(x, count):
+        return jax.lax.while_loop(lambda c: c[0] < count, lambda c: (c[0] + 1, c[1] / 2), (0, x))[1]
+
+    def f(x):
+        return jnp.sum((jax.vmap(halved)(x, jnp.arange(3)) - 1) ** 2)
+
+    r = jaxgd.minimize(f, np.zeros(3), backend=backend)
+    assert r.converged
+    assert_allclose(r.x, [1, 2, 4])
 
 
 def test_an_objective_with_forward_mode_only():

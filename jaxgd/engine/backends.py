@@ -12,8 +12,10 @@ from jaxgd.problem.problem import traits
 
 BACKENDS = ("xla", "kernel")
 
-_MOST_OPERATIONS = 100_000  # in one evaluation; beyond, XLA's matrix products win
+# Beyond these, XLA's library is faster: on long rows, on the verdict's matrices, and on products.
+_MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128
+_MOST_PRODUCTS = 1_000_000  # in one Hessian
 _MOST_SCRATCH_BYTES = 2**28  # for each thread
 _FEW_RUNS, _SHORT_CODE = 16, 200  # equations
 
@@ -38,7 +40,8 @@ def kernels_for(
         traced_runs: the number of runs, if the call is part of a compiled program.
     """
     kind, size = traits(job.outline.objective), starts.shape[-1]
-    is_large = kind.operations > _MOST_OPERATIONS or size > _MOST_VARIABLES
+    is_large = kind.all_operations > _MOST_OPERATIONS or size > _MOST_VARIABLES
+    is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
     # Leaving a compiled program for the kernel costs more than a few starts do.
     is_brief = traced_runs is not None and traced_runs < _FEW_RUNS and kind.equations < _SHORT_CODE
     if backend == "xla" or (backend is None and (is_large or is_brief)):

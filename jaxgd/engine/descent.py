@@ -123,14 +123,12 @@ def history_row(task: Task, run: Run) -> Array:
 def _evaluate(
     problem: Problem, method: Method, proposed: Array, fallback: Array
 ) -> tuple[Point, Array]:
-    x, sane = problem.computed_once(problem.confine(proposed, fallback)), jnp.isfinite(proposed)
+    x, sane = problem.confine(proposed, fallback), jnp.isfinite(proposed)
     trial = method.evaluate(problem, x)
     if problem.bounds is not None:  # the slope at a bound may be infinite
         steep = float(jnp.finfo(x.dtype).max) ** 0.5
-        grad = problem.computed_once(trial.grad)
-        tamed = jnp.nan_to_num(grad, nan=0, posinf=steep, neginf=-steep)
-        grad = problem.computed_once(jnp.where(problem.pressed(x, grad), tamed, grad))
-        trial = trial._replace(grad=grad)
+        tamed = jnp.nan_to_num(trial.grad, nan=0, posinf=steep, neginf=-steep)
+        trial = trial._replace(grad=jnp.where(problem.pressed(x, trial.grad), tamed, trial.grad))
         trial = trial._replace(x=jnp.where(jnp.isnan(proposed), proposed, x))
     return trial, jnp.isfinite(trial.value) & jnp.all(sane & jnp.isfinite(trial.grad))
 

@@ -10,10 +10,8 @@ from jax import Array, lax
 
 from jaxgd.engine import descent
 from jaxgd.engine.arrangement import Arrangement
-from jaxgd.engine.batching.lanes import across_lanes
 from jaxgd.engine.batching.rows import Stored, store, with_rows_last
 from jaxgd.engine.task import Job, Phase, Record, Task
-from jaxgd.problem.problem import traits
 from jaxgd.trees import PyTree
 
 
@@ -78,12 +76,11 @@ class Pool:
             arrays = self.job.together(self.job.apart(shared)[0], inputs[0])
             return function(self.job.task(arrays), inputs[1])
 
-        if self.lanes_last:
-            return across_lanes(one, self.work.arrays, (own, lanes), self.arrangement.on_cpu)
-        if not self.arrangement.rows_last:
-            return one(self.work.arrays, (own, lanes))
-        run = functools.partial(with_rows_last, one, self.stored, self.work.length >= 0, False)
-        return (run if self.width == 1 else jax.vmap(run))((own, lanes))
+        run = functools.partial(one, self.work.arrays)
+        if self.arrangement.on_cpu:
+            run = functools.partial(with_rows_last, one, self.stored, self.work.length >= 0)
+        axis = -1 if self.lanes_last else 0
+        return (run if self.width == 1 else jax.vmap(run, axis, axis))((own, lanes))
 
     def where(self, chosen: Array, new: PyTree, old: PyTree) -> PyTree:
         if self.width == 1:  # a plain loop always takes the next start
@@ -94,19 +91,6 @@ class Pool:
             return lax.select(lax.broadcast_in_dim(chosen, b.shape, (lane_axis,)), a, b)
 
         return jax.tree.map(pick, new, old)
-
-    def keep_kernels_apart(self, count: Array) -> Array:
-        """The counter of a loop, unchanged.
-
-        XLA may compile a whole loop as one kernel, in which gathers do not vectorise. It never
-        does if the loop sorts.
-        """
-        applies = (
-            self.arrangement.on_cpu
-            and self.lanes_last
-            and traits(self.job.outline.objective).gathers
-        )
-        return lax.sort(jnp.stack([count, count + 1]))[0] if applies else count
 
     def repeat(
         self, goes_on: Callable[[Array, Any], Array], turn: Callable[[Any], Any], first: Any
@@ -121,7 +105,7 @@ class Pool:
             return goes_on(*carry) & (flag == 0)
 
         def counted(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            return self.keep_kernels_apart(carry[0]) + 1, turn(carry[1])
+            return carry[0] + 1, turn(carry[1])
 
         return lax.while_loop(is_wanted, counted, (jnp.int32(0), first))
 

@@ -83,7 +83,7 @@ def judge_descent(
     stiffness = 0.0 if proposal.stiffness is None else proposal.stiffness
     full = True if proposal.full is None else proposal.full
     resolved = resolution(problem, point.x, reach)
-    free_grad = problem.computed_once(problem.projected(point.x, point.grad))
+    free_grad = problem.projected(point.x, point.grad)
     noise = value_noise(problem, point.value, free_grad, resolved)
     noise = 8 * (noise + eps**2 * stiffness)
 

@@ -42,7 +42,7 @@ def indices_for(
     if is_small(shape, most, longest):
         return tuple(indices)
     count, looped = 1, []
-    for axis in sorted(reversed(range(len(shape))), key=shape.__getitem__):
+    for axis in sorted(range(len(shape)), key=lambda axis: (shape[axis], -axis)):
         if shape[axis] == 1 or (shape[axis] <= longest and count * shape[axis] <= most):
             count *= shape[axis]
         else:

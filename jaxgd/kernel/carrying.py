@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from jaxgd.kernel import arrays
-from jaxgd.kernel.arrays import Array, Shape, Stored, formula, is_small
+from jaxgd.kernel.arrays import Array, Point, Shape, Stored, formula, is_small
 from jaxgd.kernel.flow import Loop
 from jaxgd.kernel.graph import Graph, Node
 from jaxgd.kernel.scalars import choose, joined, part_count, part_dtype, parts
@@ -64,13 +64,16 @@ def _array(like: Array, nodes: list[Node]) -> Array:
     )
 
 
-def blend(test: Node, new: Sequence[Array], old: Sequence[Array]) -> list[Array]:
-    """`new` in the lanes where the test holds."""
+def blend(test: Node | Array, new: Sequence[Array], old: Sequence[Array]) -> list[Array]:
+    """`new` in the lanes where the test holds. An array of tests goes with the leading axes."""
+
+    def at(point: Point) -> Node:
+        return test.broadcast_at(point) if isinstance(test, Array) else test
 
     def one(a: Array, b: Array) -> Array:
         if a is b:
             return a
-        return formula(a.graph, a.shape, a.dtype, lambda p: choose(test, a.at(p), b.at(p)))
+        return formula(a.graph, a.shape, a.dtype, lambda p: choose(at(p), a.at(p), b.at(p)))
 
     return [one(a, b) for a, b in zip(new, old, strict=True)]
 

@@ -100,7 +100,13 @@ class Kernel:
         tables += [_readable(shared[n], aval.shape, aval.dtype) for n, aval in self.shared.items()]
         if len(outputs) != len(jax.tree.leaves(self.outputs)):
             raise ValueError("Each output needs a table.")
-        words = [_address(cancellation.flags), 0, len(queue), self.width, *map(_address, (queue, *tables))]
+        words = [
+            _address(cancellation.flags),
+            0,
+            len(queue),
+            self.width,
+            *map(_address, (queue, *tables)),
+        ]
         control = np.array(words, np.uint64)
         memory = _aligned(self.unit.stack_bytes + self.scratch_bytes)
         self.load().call(_address(memory) + self.unit.stack_bytes, _address(control))

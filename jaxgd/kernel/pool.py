@@ -116,7 +116,9 @@ class Pool:
         jaxpr = self.step.jaxpr
         # What a step passes on unchanged is read from outside, so that work on it moves out too.
         is_fixed = list(map(operator.is_, jaxpr.invars[len(given) :], jaxpr.outvars))
-        inside = [a if flag else b for a, b, flag in zip(states, carried.arrays, is_fixed, strict=True)]
+        inside = [
+            a if flag else b for a, b, flag in zip(states, carried.arrays, is_fixed, strict=True)
+        ]
         outputs = translator.run(self.step, given + inside)
         finished = outputs[count].at(())
         carried.next(outputs[:count])
@@ -130,7 +132,10 @@ class Pool:
             buffers = [held, _in_memory(busy), _in_memory(place), graph.spread(entry.buffer)]
             loop.next(held, Trail("trail", buffers, [held], updates=1).call(graph, buffers)[0])
         lasts = loop.close(~(finished & busy).any() & busy.any())
-        states = [a if flag else b for a, b, flag in zip(states, carried.last(lasts), is_fixed, strict=True)]
+        states = [
+            a if flag else b
+            for a, b, flag in zip(states, carried.last(lasts), is_fixed, strict=True)
+        ]
         return states, lasts[ended], lasts[held]
 
 

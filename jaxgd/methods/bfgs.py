@@ -55,12 +55,12 @@ class BFGS(Method):
         held = problem.pressed(point.x, point.grad)
 
         def downhill(inverse: Array, held: Array) -> Array:
-            grad = problem.computed_once(jnp.where(held, 0, point.grad))
-            return jnp.where(held, 0, -problem.computed_once(matmul(grad, inverse)))
+            grad = jnp.where(held, 0, point.grad)
+            return jnp.where(held, 0, -matmul(grad, inverse))
 
         def detach_another(carry: Any) -> Any:
             count, inverse, held, _ = carry
-            inverse = problem.computed_once(_detach(problem, inverse, held))
+            inverse = _detach(problem, inverse, held)
             direction = downhill(inverse, held)
             held |= box.leaves_box(problem, point.x, direction)
             return count + 1, inverse, held, jnp.where(held, 0, direction)
@@ -96,11 +96,11 @@ def _detach(problem: Problem, inverse: Array, held: Array) -> Array:
     """
     scales = jnp.sqrt(diagonal(inverse))
     eye = identity(len(held), inverse.dtype)
-    weights = problem.computed_once(jnp.where(held, 0, 1 / scales))
+    weights = jnp.where(held, 0, 1 / scales)
     coupling = jnp.max(jnp.abs(inverse) * weights[:, None], axis=0)
     coupling = jnp.where(held, coupling / scales, 0)
     chosen = (jnp.arange(len(held)) == jnp.argmax(coupling)) & (coupling > 0)
-    column = matmul(problem.computed_once(jnp.where(chosen, 1 / scales, 0)), inverse)
+    column = matmul(jnp.where(chosen, 1 / scales, 0), inverse)
     # A trace is left, since the complement of a strong coupling is mostly rounding.
     shrunk = inverse - (1 - 64 * jnp.finfo(inverse.dtype).eps) * column[:, None] * column[None]
     return jnp.where(chosen[:, None] | chosen[None], inverse * eye, shrunk)

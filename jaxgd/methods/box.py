@@ -35,7 +35,7 @@ def share_inside(problem: Problem, x: Array, step: Array) -> Array:
     clipped = problem.clip(x + step)
     crosses = (clipped != x + step) & (clipped != x)
     shares = jnp.where(crosses, (clipped - x) / step * (1 + 4 * problem.eps), 1)
-    return jnp.min(problem.computed_once(shares))
+    return jnp.min(shares)
 
 
 def stay_inside(

@@ -50,7 +50,7 @@ def propose(
     step = jnp.where(direction == 0, 0, share * direction)
     if problem.bounds is not None:  # once a clipped step has failed, stop at the first bound
         step *= jnp.where(search.share < 1, box.share_inside(problem, point.x, step), 1)
-    x = problem.computed_once(problem.clip(point.x + step))
+    x = problem.clip(point.x + step)
     curved = jnp.where(search.learnt, 1 - jnp.minimum(share, 1) / 2, 1)
     stiffness = jnp.where(search.learnt, dot(point.x / compliance, point.x), 0)
     return Proposal(
@@ -65,7 +65,7 @@ def update(
     slope, stride = dot(point.grad, step), jnp.max(jnp.abs(step) * (1 / lengths(problem)))
     if problem.bounds is not None:  # learn the Hessian of the free variables alone
         free = (trial.x > problem.bounds[0]) & (trial.x < problem.bounds[1])
-        step, change = (problem.computed_once(jnp.where(free, v, 0)) for v in (step, change))
+        step, change = (jnp.where(free, v, 0) for v in (step, change))
     inner = dot(step, change)
     usable = outcome.accepted & (inner > problem.eps * dot(jnp.abs(step), jnp.abs(change)))
     usable &= inner > problem.floor * problem.eps

@@ -96,13 +96,6 @@ class Problem:
             return x
         return self.clip(jnp.where(jnp.isnan(x), jnp.nan_to_num(fallback), x))
 
-    def computed_once(self, masked: Array) -> Array:
-        """An array that tests against the bounds have gone into.
-
-        XLA would repeat those tests in each sum that reads it, which then does not vectorise.
-        """
-        return masked if self.bounds is None else lax.optimization_barrier(masked)
-
     def pressed(self, x: Array, grad: Array) -> Array:
         """Which variables lie on a bound that the gradient presses against, or are fixed."""
         if self.bounds is None:

@@ -26,6 +26,7 @@ class Traits:
     matrix_operations: int  # the part of them in products with matrices
     largest: int  # elements in the largest array that depends on x
     longest: int  # the longest axis of such an array
+    all_operations: int  # with those on the data alone
     equations: int  # the length of the code
     irregular: bool  # loops of unknown length, factorisations or callbacks: batching loses
     iterates: bool  # has a loop of unknown length, whose tolerance may leave the value rough
@@ -76,6 +77,7 @@ def traits_of(code: Code, constants: int) -> Traits:
     # With neither mode, reverse mode runs anyway, and JAX's own error names the cause.
     return Traits(
         *_count(jaxpr, [jaxpr.invars[constants]]),
+        _count(jaxpr, None).operations,
         sum(1 for _ in equations(jaxpr)),
         irregular,
         "while" in names,
@@ -95,16 +97,17 @@ class _Count(NamedTuple):
     longest: int = 0
 
 
-def _count(jaxpr: Jaxpr, sources: list[Any]) -> _Count:
-    moving, total = {id(var) for var in sources}, _Count()
+def _count(jaxpr: Jaxpr, sources: list[Any] | None) -> _Count:
+    """Of the work that depends on some inputs, or of all of it."""
+    moving, total = {id(var) for var in sources or ()}, _Count()
     for equation in jaxpr.eqns:
         flags = [id(var) in moving for var in equation.invars]
-        if not any(flags):
+        if sources is not None and not any(flags):
             continue
         moving.update(map(id, equation.outvars))
         own = _count_one(equation)
         counts = [
-            _count(inner, _inner_sources(equation, inner, flags))
+            _count(inner, None if sources is None else _inner_sources(equation, inner, flags))
             for inner in jaxprs_in_params(equation.params)
         ] or [own]
         loops = _ASSUMED_ITERATIONS if equation.primitive.name == "while" else 1

@@ -298,6 +298,16 @@ class Program:
         )[1]
         return x + lax.stop_gradient(last[0] - last[1])
 
+    def step_vectorised_while(self, x):
+        def counted(limit):
+            return lax.while_loop(lambda c: c[0] < limit, lambda c: (c[0] + 1, c[1] / 2), (0, 1.0))[
+                1
+            ]
+
+        return x * jax.vmap(counted)(jnp.ravel(self.indices(x.shape, 3) % 5)).reshape(
+            x.shape
+        ).astype(x.dtype)
+
     def step_branch(self, x):
         if self.depth > 1:
             return x

@@ -1,13 +1,8 @@
-"""What the interpreters need to know about the equations of a jaxpr."""
+"""What `rows.py` needs to know about the equations of a jaxpr."""
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
-import numpy as np
-from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxgd.problem.jaxprs import CUSTOM_RULES, equations
@@ -65,32 +60,3 @@ def factorises(equation: JaxprEqn) -> bool:
     inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
     is_solve = equation.primitive.name == "custom_linear_solve"
     return is_solve or any(each.primitive.name in FACTORISATIONS for each in (equation, *inner))
-
-
-def product_as_sum(equation: JaxprEqn, most_products: int) -> ClosedJaxpr | None:
-    """A small `dot_general` as a broadcast multiplication and a sum, which XLA can fuse."""
-    summed, paired = equation.params["dimension_numbers"]
-    shapes, output = [shape_of(var) for var in equation.invars], equation.outvars[0]
-    full = (*(shapes[0][axis] for axis in summed[0]), *shape_of(output))
-    alike = all(dtype_of(var) == dtype_of(output) != np.bool_ for var in equation.invars)
-    if math.prod(full) > most_products or not alike:
-        return None
-    return _sum_of_products(*(var.aval for var in equation.invars), summed, paired, full)
-
-
-@functools.lru_cache(maxsize=256)
-def _sum_of_products(a: Any, b: Any, summed: Any, paired: Any, full: Any) -> ClosedJaxpr:
-    common = len(summed[0]) + len(paired[0])
-
-    def product(*arrays: Any) -> Any:
-        factors, place = [], common
-        for array, own_summed, own_paired in zip(arrays, summed, paired, strict=True):
-            order = [*own_summed, *own_paired]
-            order += [axis for axis in range(array.ndim) if axis not in order]
-            free = range(place, place + array.ndim - common)
-            place += len(free)
-            moved = lax.transpose(array, order)
-            factors.append(lax.broadcast_in_dim(moved, full, (*range(common), *free)))
-        return lax.reduce_sum(lax.mul(*factors), tuple(range(len(summed[0]))))
-
-    return jax.make_jaxpr(product)(a, b)

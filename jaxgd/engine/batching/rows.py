@@ -15,17 +15,18 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxgd.engine.batching import cpu_kernels
+from jaxgd.engine.batching import elementary
 from jaxgd.engine.batching.equations import (
     ELEMENTWISE,
     called_code,
+    dtype_of,
     factorises,
-    product_as_sum,
     scan_options,
     shape_of,
     split_scan,
     split_while,
 )
+from jaxgd.engine.batching.reductions import REDUCTIONS, reduce_rows
 from jaxgd.problem.jaxprs import apply, interpret
 from jaxgd.trees import PyTree, only_if
 
@@ -70,22 +71,21 @@ def store(array: Any) -> Stored:
 
 
 def with_rows_last(
-    function: Callable[..., PyTree], shared: list[Stored], true: Array, fuses: bool, lane: PyTree
+    function: Callable[..., PyTree], shared: list[Stored], true: Array, lane: PyTree
 ) -> PyTree:
     """`function(shared arrays, lane)`.
 
     Args:
         true: True, in a way that XLA cannot know. It keeps a costly function in its own loop.
-        fuses: avoid library calls where the arrays are small, so that the code can be one kernel.
     """
     closed, outputs = jax.make_jaxpr(function, return_shape=True)(_read_all(shared), lane)
-    results = _Mover(true, fuses).run(closed, [*shared, *map(Stored.plain, jax.tree.leaves(lane))])
+    results = _Mover(true).run(closed, [*shared, *map(Stored.plain, jax.tree.leaves(lane))])
     return jax.tree.unflatten(jax.tree.structure(outputs), _read_all(results))
 
 
 class _Mover:
-    def __init__(self, true: Array, fuses: bool) -> None:
-        self.true, self.fuses = true, fuses
+    def __init__(self, true: Array) -> None:
+        self.true = true
 
     def run(self, closed: ClosedJaxpr, inputs: Sequence[Stored]) -> list[Stored]:
         return interpret(closed, inputs, self.equation, Stored.plain)
@@ -96,20 +96,19 @@ class _Mover:
             return self.run(body, inputs)
         if name in ELEMENTWISE:
             return [self.elementwise(equation, inputs)]
-        if name in cpu_kernels.REDUCTIONS:
+        if name in REDUCTIONS:
             return [self.reduce(name, inputs[0], equation.params["axes"])]
         if name == "dot_general":
-            code = product_as_sum(equation, cpu_kernels.FUSED_PRODUCTS) if self.fuses else None
-            return [_product(equation, inputs)] if code is None else self.run(code, inputs)
+            return [_product(equation, inputs)]
         if name == "transpose":
             return [inputs[0].renamed(equation.params["permutation"])]
         if name == "broadcast_in_dim" and inputs[0].order:
             return [_broadcast(inputs[0], equation.params)]
-        if name in ("while", "scan"):
-            outputs = (self.while_loop if name == "while" else self.scan)(equation, inputs)
-        elif name == "scatter-add" and self.fuses:
-            outputs = [cpu_kernels.scatter_add_in_a_loop(equation, *_read_all(inputs))]
-        elif factorises(equation):  # see `cpu_kernels.one_by_one`
+        if name == "scan":
+            outputs = self.scan(equation, inputs)
+        elif name == "while" and not shape_of(equation.params["cond_jaxpr"].jaxpr.outvars[0]):
+            outputs = self.while_loop(equation, inputs)  # but not one that a vmap gave many tests
+        elif factorises(equation):  # jaxlib 0.10 deadlocks when all its threads batch them
             outputs = sequential_vmap(functools.partial(apply, equation))(*_read_all(inputs))
         else:
             outputs = apply(equation, *_read_all(inputs))
@@ -120,14 +119,14 @@ class _Mover:
         pairs = zip(inputs, equation.invars, strict=True)
         order = _best_order(shape, [value.order for value, var in pairs if shape_of(var) == shape])
         arrays = [value.read(order) if value.order else value.array for value in inputs]
-        if (own := cpu_kernels.replacement(equation)) and math.prod(shape) >= _VECTOR:
+        own = elementary.FUNCTIONS.get((equation.primitive.name, str(dtype_of(equation.invars[0]))))
+        if own and math.prod(shape) >= _VECTOR:
             return Stored(only_if(self.true, lambda: own(*arrays), *arrays), order)
         return Stored(apply(equation, *arrays)[0], order)
 
     def reduce(self, name: str, value: Stored, axes: Sequence[int]) -> Stored:
         kept = [axis for axis in value.order if axis not in axes]
-        reduce = cpu_kernels.reduce if self.fuses else cpu_kernels.reduce_rows
-        array = reduce(name, value.array, tuple(sorted(map(value.order.index, axes))))
+        array = reduce_rows(name, value.array, tuple(sorted(map(value.order.index, axes))))
         return Stored(array, tuple(map(sorted(kept).index, kept)))
 
     def while_loop(self, equation: JaxprEqn, inputs: list[Stored]) -> list[Any]:

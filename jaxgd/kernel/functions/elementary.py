@@ -57,7 +57,9 @@ def exponential(x: Node, rest: Node | None = None) -> Node:
     fraction, exponent = _reduced_exponential(x, rest)
     value = (_as_bits(fraction + 1) + exponent).bits_as(x.dtype)
     least = math.log(np.finfo(x.dtype).tiny)
-    return rarely(~(abs(x) < -least), lambda: [_unless_overflown(x, where(x < least, 0, value))], [value])[0]
+    return rarely(
+        ~(abs(x) < -least), lambda: [_unless_overflown(x, where(x < least, 0, value))], [value]
+    )[0]
 
 
 @compiled(np.exp)

@@ -10,8 +10,9 @@ from jaxgd.kernel import arrays
 from jaxgd.kernel.arrays import Array, Stored
 from jaxgd.kernel.carrying import Blank, Carried, blend
 from jaxgd.kernel.flow import Loop
-from jaxgd.kernel.graph import Offset, Position
+from jaxgd.kernel.graph import Node, Offset, Position
 from jaxgd.kernel.rules.movement import stacked
+from jaxgd.kernel.rules.reductions import reduced
 from jaxgd.kernel.scalars import part_count, part_dtype
 from jaxgd.kernel.translation import (
     Code,
@@ -88,7 +89,11 @@ def _while(translator: Translator, equation: JaxprEqn, *inputs: Array) -> list[A
     varies = _varying_carries(body, for_body, firsts, ())
     diverges = reached(test, [array.varies for array in for_test] + varies)[0]
 
-    enters = translator.run(test, [*for_test, *firsts])[0].at(())
+    def holds(translator: Translator, carry: Sequence[Array]) -> Node:
+        (flags,) = translator.run(test, [*for_test, *carry])
+        return reduced("or", flags, range(len(flags.shape))).at(())
+
+    enters = holds(translator, firsts)
     enters = enters & translator.active if diverges else enters
     if enters.is_constant(False):
         return list(firsts)
@@ -97,7 +102,10 @@ def _while(translator: Translator, equation: JaxprEqn, *inputs: Array) -> list[A
     going = loop.carry(enters, True) if diverges else enters.like(True)
     inside = translator.among(going)
     outputs = inside.run(body, [*for_body, *carried.arrays])
-    again = going & inside.run(test, [*for_test, *outputs])[0].at(())
+    if shape_of(test.jaxpr.outvars[0]):  # under vmap, each leading index has a test of its own
+        (flags,) = inside.run(test, [*for_test, *carried.arrays])
+        outputs = blend(flags, outputs, carried.arrays)
+    again = going & holds(inside, outputs)
     if diverges:
         loop.next(going, again)
     carried.next(blend(going, outputs, carried.arrays) if diverges else outputs)

@@ -39,7 +39,9 @@ def _dynamic_slice(translator: Translator, equation: JaxprEqn, x: Array, *begins
     if any(begin.varies for begin in begins):
         return arrays.formula(x.graph, shape, x.dtype, result.at)
     # A row that is copied out leaves its matrix free to be updated in place.
-    return Stored(result.buffer, shape, x.dtype) if x.varies and 2 * result.size < x.size else result
+    return (
+        Stored(result.buffer, shape, x.dtype) if x.varies and 2 * result.size < x.size else result
+    )
 
 
 @rule("dynamic_update_slice")

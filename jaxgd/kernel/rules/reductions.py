@@ -26,7 +26,7 @@ _CUMULATIVE = {
 _PRODUCTS_ALONE, _PRODUCTS_IN_A_LOOP = 64, 32  # the most that are written out
 
 
-def _reduced(op: str, x: Array, axes: Any) -> Array:
+def reduced(op: str, x: Array, axes: Any) -> Array:
     order = [axis for axis in range(len(x.shape)) if axis not in axes] + sorted(axes)
     back = [order.index(axis) for axis in range(len(order))]
     indices = arrays.indices_for(x.graph, x.shape)
@@ -44,21 +44,21 @@ def _reduced(op: str, x: Array, axes: Any) -> Array:
 @rule(*(f"reduce_{name}" for name in _OPS))
 def _reduce(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
     op = _OPS[equation.primitive.name.removeprefix("reduce_")]
-    return _reduced(op, x, equation.params["axes"])
+    return reduced(op, x, equation.params["axes"])
 
 
 @rule("argmax", "argmin")
 def _arg_extreme(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
     """The first place that holds the extreme, or a NaN."""
     (axis,), dtype = equation.params["axes"], dtype_of(equation.outvars[0])
-    extreme = _reduced(equation.primitive.name.removeprefix("arg"), x, (axis,))
+    extreme = reduced(equation.primitive.name.removeprefix("arg"), x, (axis,))
     counts = iota(x.graph, x.shape, dtype, axis)
 
     def candidate(point: Point) -> Scalar:
         value, best = x.at(point), extreme.at(point[:axis] + point[axis + 1 :])
         return where(value.eq(best) | value.ne(value), counts.at(point), x.shape[axis] - 1)
 
-    return _reduced("min", arrays.formula(x.graph, x.shape, dtype, candidate), (axis,))
+    return reduced("min", arrays.formula(x.graph, x.shape, dtype, candidate), (axis,))
 
 
 @rule(*_CUMULATIVE)

@@ -158,9 +158,7 @@ class Writer:
         bits = 8 * self.lanes.element_bytes(step.dtype, varies)
         return f"v{self.lanes.width}" * varies + f"{'f' if step.dtype[0] == 'f' else 'i'}{bits}"
 
-    def _intrinsic(
-        self, name: str, step: Step, args: list[tuple[str, str]]
-    ) -> str:
+    def _intrinsic(self, name: str, step: Step, args: list[tuple[str, str]]) -> str:
         return self.call(f"llvm.{name}.{self._suffix(step, step.varies)}", args[0][0], args)
 
     def _convert(self, step: Step, kind: str) -> str:
@@ -257,7 +255,9 @@ class Writer:
         else:
             # LLVM would make a masked store of a choice, and those are very slow on AMD's CPUs.
             code = "store volatile" if source.op == "select" else "store"
-            self.lines.append(f"{code} {kind} {value}, ptr {pointer}, align {self.alignment(space)}")
+            self.lines.append(
+                f"{code} {kind} {value}, ptr {pointer}, align {self.alignment(space)}"
+            )
 
     def alignment(self, space: Step) -> int:
         """The caller's own arrays may lie anywhere."""

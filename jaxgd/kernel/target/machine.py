@@ -129,7 +129,10 @@ class Unit:
     def object_for(self, cpu: Cpu) -> bytes:
         if cpu not in self.objects:
             # LLVM's global context would keep every constant that it has ever seen.
-            with llvm.create_context() as context, llvm.parse_assembly(self.text, context) as module:
+            with (
+                llvm.create_context() as context,
+                llvm.parse_assembly(self.text, context) as module,
+            ):
                 module.triple = cpu.triple
                 self.objects[cpu] = cpu.machine().emit_object(module)
         return self.objects[cpu]

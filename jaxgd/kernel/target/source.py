@@ -76,7 +76,9 @@ class Source(Writer):
                 case "call":
                     rest = self.put(f"getelementptr i8, ptr %scratch, i64 {self.scratch_bytes}")
                     pointers = [rest, "%control", *(self.names[space] for space in step.args)]
-                    self.call(self.name_of(step.data, self.lanes), "void", [("ptr", p) for p in pointers])
+                    self.call(
+                        self.name_of(step.data, self.lanes), "void", [("ptr", p) for p in pointers]
+                    )
                 case "apply":
                     self.names[step] = self._apply(step)
                 case "pick":
@@ -93,7 +95,9 @@ class Source(Writer):
     def _apply(self, step: Step) -> str:
         lanes, args = self._lanes_for(step), [self.typed(arg, step.varies) for arg in step.args]
         if not step.varies:
-            args = [(f"<1 x {k}>", self.put(f"bitcast {k} {name} to <1 x {k}>")) for k, name in args]
+            args = [
+                (f"<1 x {k}>", self.put(f"bitcast {k} {name} to <1 x {k}>")) for k, name in args
+            ]
         kind = _tuple_type(lanes, step.data.results)
         return self.call(self.name_of(step.data, lanes), kind, args)
 
@@ -169,22 +173,40 @@ class Source(Writer):
             self.names[sweep.index] = index
             return self._turn(cycles, sweep.body, names)
 
-        def block(number: str, *totals: str) -> list[str]:
-            begin = self.put(f"mul i64 {number}, {_BLOCK}")
-            limits = [("i64", self.put(f"add i64 {begin}, {_BLOCK}")), ("i64", str(sweep.length))]
-            rows = list(zip(cycles, firsts, totals, strict=True))
-            own = [first if cycle.is_sum else (first[0], total) for cycle, first, total in rows]
-            parts = self.count(begin, self.call("llvm.umin.i64", "i64", limits), own, turn)
-            return [
-                self.put(f"fadd {first[0]} {total}, {part}") if cycle.is_sum else part
-                for (cycle, first, total), part in zip(rows, parts, strict=True)
-            ]
-
         if sweep.length > 2 * _BLOCK and any(cycle.is_sum for cycle in cycles):
-            lasts = self.count("0", str(-(-sweep.length // _BLOCK)), firsts, block)
+            lasts = self._in_blocks(sweep, firsts, turn)
         else:
             lasts = self.count("0", str(sweep.length), firsts, turn)
         self.names.update(zip((cycle.last for cycle in cycles), lasts, strict=True))
+
+    def _in_blocks(
+        self, sweep: Sweep, firsts: list[tuple[str, str]], turn: Callable[..., list[str]]
+    ) -> list[str]:
+        """Each block is summed from zero, and the blocks by Kahan's method."""
+        count, sums = len(firsts), [n for n, cycle in enumerate(sweep.cycles) if cycle.is_sum]
+
+        def block(number: str, *carried: str) -> list[str]:
+            begin = self.put(f"mul i64 {number}, {_BLOCK}")
+            limits = [("i64", self.put(f"add i64 {begin}, {_BLOCK}")), ("i64", str(sweep.length))]
+            own = [f if n in sums else (f[0], carried[n]) for n, f in enumerate(firsts)]
+            nexts = self.count(begin, self.call("llvm.umin.i64", "i64", limits), own, turn)
+            for n, excess in zip(sums, carried[count:], strict=True):
+                nexts[n], excess = self._add_exactly(firsts[n][0], carried[n], nexts[n], excess)
+                nexts.append(excess)
+            return nexts
+
+        blocks = str(-(-sweep.length // _BLOCK))
+        return self.count("0", blocks, firsts + [firsts[n] for n in sums], block)[:count]
+
+    def _add_exactly(self, kind: str, total: str, term: str, excess: str) -> tuple[str, str]:
+        """A sum, and by how much rounding has raised it so far, or zero if it is not finite."""
+        term = self.put(f"fsub {kind} {term}, {excess}")
+        after = self.put(f"fadd {kind} {total}, {term}")
+        gained, check = (self.put(f"fsub {kind} {after}, {other}") for other in (total, after))
+        excess = self.put(f"fsub {kind} {gained}, {term}")
+        flags = self.flags if kind.startswith("<") else "i1"
+        is_finite = f"{flags} {self.put(f'fcmp ord {kind} {check}, {check}')}"
+        return after, self.put(f"select {is_finite}, {kind} {excess}, {kind} zeroinitializer")
 
     def _repeat(self, loop: Repeat) -> None:
         """Every loop that goes round ends early once the call is cancelled."""

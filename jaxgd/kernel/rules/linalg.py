@@ -120,7 +120,7 @@ def _eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array,
     numbers, a = _numbers(len(a)), a if lower else a.T
     a = jnp.where(numbers[:, None] >= numbers[None], a, a.T)
     on_diagonal = numbers[:, None] == numbers[None]
-    negligible = jnp.finfo(a.dtype).eps / 16 * jnp.max(jnp.abs(a))
+    negligible = jnp.finfo(a.dtype).eps / 2 * jnp.max(jnp.abs(a))
 
     def rotate(p: Array, q: Array, carry: Any) -> Any:
         a, vectors = carry
@@ -134,13 +134,17 @@ def _eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array,
         def turned(u: Array, v: Array) -> tuple[Array, Array]:
             return cosine * (u - tangent * v), cosine * (v + tangent * u)
 
-        first, second = (
-            jnp.where((numbers == p) | (numbers == q), 0, r) for r in turned(first, second)
-        )
-        first = jnp.where(numbers == p, top - tangent * corner, first)
-        second = jnp.where(numbers == q, bottom + tangent * corner, second)
+        first, second = turned(first, second)
         for axis in (0, 1):
             a = _with_row(_with_row(a, first, p, axis), second, q, axis)
+        zero, shift = jnp.zeros_like(corner), tangent * corner
+        for *place, entry in (
+            (p, p, top - shift),
+            (q, q, bottom + shift),
+            (p, q, zero),
+            (q, p, zero),
+        ):
+            a = lax.dynamic_update_slice(a, entry[None, None], place, allow_negative_indices=False)
         first, second = turned(_row(vectors, p, 0), _row(vectors, q, 0))
         return a, _with_row(_with_row(vectors, first, p, 0), second, q, 0)
 

@@ -1,6 +1,7 @@
 """Sums, extremes and products of matrices."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,8 +9,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgd.kernel import arrays, scalars
-from jaxgd.kernel.arrays import SHORT, WRITTEN_OUT, Array, Point
-from jaxgd.kernel.graph import Unsupported, where
+from jaxgd.kernel.arrays import WRITTEN_OUT, Array, Point, Shape
+from jaxgd.kernel.graph import Graph, Unsupported, where
 from jaxgd.kernel.rules.movement import iota
 from jaxgd.kernel.scalars import Scalar
 from jaxgd.kernel.translation import Translator, dtype_of, rule, shape_of
@@ -24,6 +25,7 @@ _CUMULATIVE = {
     "cumlogsumexp": jnp.logaddexp,
 }
 _PRODUCTS_ALONE, _PRODUCTS_IN_A_LOOP = 64, 32  # the most that are written out
+_BUNCH = 8  # terms that are summed before they join a long sum
 
 
 def reduced(op: str, x: Array, axes: Any) -> Array:
@@ -87,14 +89,6 @@ def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
         meant |= {axis: len(shape) + n for n, axis in enumerate(own_summed)}
         places.append([meant[k] if k in meant else next(free) for k in range(len(factor.shape))])
 
-    outer = arrays.indices_for(graph, shape)
-    count = math.prod(n for n, index in zip(shape, outer, strict=True) if index is None) or 1
-    if arrays.is_small(shape):
-        limits = min(WRITTEN_OUT, _PRODUCTS_ALONE // count), SHORT
-    else:  # a short loop inside another would wait on its own sum
-        limits = _PRODUCTS_IN_A_LOOP // count, _PRODUCTS_IN_A_LOOP
-    indices = outer + arrays.indices_for(graph, inner, *limits, taken=outer)
-
     def product(point: Point) -> Scalar:
         a, b = (
             scalars.convert(factor.at(tuple(point[k] for k in place)), dtype)
@@ -102,4 +96,31 @@ def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
         )
         return a * b
 
-    return arrays.reduce(graph, "add", dtype, shape + inner, indices, len(shape), product)
+    return _sums_of(graph, dtype, shape, inner, product)
+
+
+def _sums_of(
+    graph: Graph, dtype: str, shape: Shape, inner: Shape, term: Callable[[Point], Scalar]
+) -> Array:
+    """An array of sums over the `inner` axes. A loop with one sum would wait on it every turn."""
+    outer, rank = arrays.indices_for(graph, shape), len(shape)
+    count = math.prod(n for n, index in zip(shape, outer, strict=True) if index is None) or 1
+    if arrays.is_small(shape):  # these share their loop with others
+        most = min(WRITTEN_OUT, _PRODUCTS_ALONE // count)
+        own = arrays.indices_for(graph, inner, most, taken=outer)
+    else:
+        own = arrays.indices_for(graph, inner, *[_PRODUCTS_IN_A_LOOP // count] * 2, taken=outer)
+    if arrays.is_small(shape) or count >= _BUNCH or len(inner) != 1 or own[0] is None:
+        return arrays.reduce(graph, "add", dtype, shape + inner, outer + own, rank, term)
+
+    def bunch(point: Point) -> Scalar:
+        return term((*point[:rank], point[rank] * _BUNCH + point[rank + 1]))
+
+    turns, left = divmod(inner[0], _BUNCH)
+    own = (*arrays.indices_for(graph, (turns,), 1, taken=outer), None)
+    most = arrays.reduce(graph, "add", dtype, (*shape, turns, _BUNCH), outer + own, rank, bunch)
+
+    def with_the_rest(point: Point) -> Scalar:
+        return sum((term((*point, turns * _BUNCH + n)) for n in range(left)), most.at(point))
+
+    return arrays.formula(graph, shape, dtype, with_the_rest)

@@ -101,7 +101,7 @@ def vmapped(_):
 
 
 def methods(_):
-    """each method against its counterpart, on Rosenbrock's function of 4. Target: faster on each."""
+    """each method against its like, on Rosenbrock's function of 4. Target: faster on each."""
 
     def residual(x):
         return jnp.concatenate([10 * (x[1:] - x[:-1] ** 2), 1 - x[:-1]])

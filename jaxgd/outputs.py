@@ -71,16 +71,10 @@ def build_result(
     if not traced:
         fields = _to_device(fields)
     setting = Setting(task.method.name, task.method.safeguarded, sign, layout.narrowed or narrowed)
+    common: Any = (*fields, ends["on_kernel"], setting)
     if precision is None:
-        return Result(*fields, ends["on_kernel"], setting)  # type: ignore[call-arg, arg-type]
-    return Runs(
-        *fields,
-        ends["on_kernel"],
-        setting,
-        precision,
-        Source.of(objective, task.bounds),
-        has_problems,
-    )  # type: ignore[call-arg, arg-type]
+        return Result(*common)
+    return Runs(*common, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]
 
 
 def _to_device(tree: PyTree) -> PyTree:

@@ -93,6 +93,16 @@ def test_a_kernel_that_is_forced_names_the_obstacle():
         jaxgd.find_minima(himmelblau, bounds=([0, 0], 1), key=jax.random.key(0), backend="llvm")
 
 
+@pytest.mark.parametrize("size", [130, 520])
+def test_a_forced_kernel_runs_every_stage_of_a_large_problem(size):
+    def f(x):
+        return (x[0] ** 2 - 1) ** 2 + jnp.sum((x[1:] - 1) ** 2)
+
+    r = jaxgd.minimize(f, np.zeros(size), backend="kernel")  # the descent ends on a saddle
+    assert r.converged and r.backend == "kernel"
+    assert_allclose(abs(r.x), 1)
+
+
 def test_the_kernel_under_jit_and_vmap_gives_the_eager_results(dtype):
     def solve(x, shift):
         options = {"bounds": (-2, 0.9), "history": True, "stop": Stop(max_steps=60)}

@@ -95,7 +95,8 @@ class Kernels:
             return sprint.finish(task, record, sprint.all_steps(task, record), verdict)
 
         if phase in (Phase.DESCEND, Phase.RESCUE):
-            return kernel.Work(*map(self._on_task, (end, begin, step)), trail=job.history)
+            on_task = self._on_task
+            return kernel.Work(on_task(end), on_task(begin), on_task(step), trail=job.history)
         whole = whole_sprint if phase == Phase.SPRINT else EXAMINERS[phase][1]
         return kernel.Work(self._on_task(lambda task, record, _: whole(task, record)))
 
@@ -116,7 +117,10 @@ class Kernels:
         """It changes the ledger and the history in place."""
         stage, (shared, own) = self._kernel(phase), self.job.apart(work.arrays)
         places = [work.places[axes] for axes in self.job.axes if axes]
-        inputs = [*zip(own, places, strict=True), *((table, None) for table in work.ledger)]
+        inputs: list[Any] = [
+            *zip(own, places, strict=True),
+            *((table, None) for table in work.ledger),
+        ]
         outputs = [getattr(work.ledger, name) for name in sorted(stage.outputs)]
         stage.run(shared, inputs, outputs, work.queue[: work.length], history, cancellation)
         return {}, history

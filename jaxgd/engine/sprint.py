@@ -36,7 +36,7 @@ def step(task: Task, stride: Stride) -> Stride:
 def all_steps(task: Task, record: Record) -> Stride:
     """A lap that ends exactly as it began would only be repeated, so the rest are skipped."""
 
-    def run(steps: Array, first: Stride) -> Stride:
+    def run(steps: Any, first: Stride) -> Stride:
         return lax.fori_loop(np.int32(0), steps, lambda _, stride: step(task, stride), first)
 
     def lap(carry: tuple[Stride, Array]) -> tuple[Stride, Array]:

@@ -10,7 +10,7 @@ from jaxgd.engine import sprint
 from jaxgd.engine.arrangement import arrange, shares_verdicts
 from jaxgd.engine.ledger import first_verdict
 from jaxgd.engine.pool import Pool, Work
-from jaxgd.engine.task import Job, Phase, Record
+from jaxgd.engine.task import Job, Phase, Record, Task
 from jaxgd.engine.verdict.probe import probe
 from jaxgd.engine.verdict.screen import screen
 from jaxgd.trees import usual_promotion
@@ -60,4 +60,8 @@ def _sprint(pool: Pool, verdict: Array, own: list[Array], records: Record) -> di
         lambda carry: pool.each(sprint.step, own, carry),
         pool.each(sprint.begin, own, records),
     )
-    return pool.each(lambda task, lane: sprint.finish(task, *lane, verdict), own, (records, last))
+
+    def finish(task: Task, lane: tuple[Record, sprint.Stride]) -> dict[str, Array]:
+        return sprint.finish(task, *lane, verdict)
+
+    return pool.each(finish, own, (records, last))

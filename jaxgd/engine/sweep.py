@@ -29,6 +29,7 @@ from jaxgd.problem.problem import traits
 from jaxgd.trees import aligned_empty
 
 _BLOCK_SECONDS = 0.25  # short enough for a lively progress bar and frequent checkpoints
+_THREAD_SECONDS = 0.002  # less work than this is over before a second core could help
 _USUAL_TICKS = 50
 
 
@@ -100,8 +101,13 @@ class _Blocks:
         self.ends = jax.tree.map(aligned_empty, Ends.shapes(job, (grid.size,), size, dtype))
 
         tick = seconds_per_tick(job, size, platform)
-        self.longest = tick * int(job.task(arrays).max_steps)
-        self.pace = self.longest if is_followed else min(self.longest, tick * _USUAL_TICKS)
+        longest = tick * int(job.task(arrays).max_steps)
+        usual = min(longest, tick * _USUAL_TICKS)
+        self.pace = longest if is_followed else usual
+        # Only a thread can be interrupted, but work that is surely brief is not worth one.
+        is_little = grid.size == 1 or (kernels is not None and grid.size * usual < _THREAD_SECONDS)
+        is_bounded = not traits(job.outline.objective).iterates
+        self.is_brief = is_little and is_bounded and grid.size * longest < _BLOCK_SECONDS
 
         self.tables, self.is_padded = tables_of(arrays, job.axes), kernels is None
         self.stages: dict[Any, Any]
@@ -126,10 +132,8 @@ class _Blocks:
     def run(self, gaps: list[range]) -> Generator[range, None, None]:
         """Work through the gaps, and yield each block's rows once `ends` holds them."""
         self.pending, self.dealing = collections.deque(gaps), threading.Lock()
-        # Only a thread can be interrupted, but a lone start that is surely brief is not worth one.
-        is_brief = self.longest < _BLOCK_SECONDS and not traits(self.job.outline.objective).iterates
-        if self.grid.size == 1 and gaps and is_brief:
-            yield self.work(0, gaps[0])
+        if self.is_brief:
+            yield from (self.work(0, gap) for gap in gaps)
             return
         done: queue.SimpleQueue[range | Exception] = queue.SimpleQueue()
 

@@ -57,8 +57,8 @@ def solve_traced(
         )
 
     padded = -(-grid.size // len(devices)) * len(devices)
-    inputs = lax.stop_gradient((starts.values, arrays))
-    ends = jax.jit(sharded(on_one_device, devices))(inputs, jnp.arange(padded, dtype=jnp.int32))
+    shared = lax.stop_gradient((starts.values, arrays))
+    ends = jax.jit(sharded(on_one_device, devices))(shared, jnp.arange(padded, dtype=jnp.int32))
     return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends), np.zeros(grid.shape, bool)
 
 
@@ -98,7 +98,8 @@ def _lowered(
         return [*map(grid.fold, jax.tree.leaves(ends)), jnp.zeros(grid.shape, bool)]
 
     def on_host(_: Any, outputs: list[Any], *buffers: Any) -> None:
-        starts, *arrays = map(np.asarray, buffers)
+        # Copies, since a thread may outlive this call if it fails.
+        starts, *arrays = (np.asarray(buffer).copy() for buffer in buffers)
         with jax.enable_x64(kernels.x64):
             ends = sweep(job, grid, Varying(starts, start_axes), arrays, (cpu,), kernels)
         for output, leaf in zip(outputs, jax.tree.leaves(ends), strict=True):

@@ -20,7 +20,7 @@ WRITTEN_OUT = 16
 """The most elements of an array that get code of their own."""
 
 SHORT = 4
-"""The longest axis that is written out. A longer one runs as fast in a loop, and compiles faster."""
+"""The longest axis that is written out. A longer one is as fast in a loop."""
 
 _LONGEST_CHAIN = 4  # of a sum; beyond, a tree is more accurate and does not wait on itself
 _DEEPEST_VIEW = 16
@@ -197,7 +197,7 @@ def overwrite(
     """
     graph, count = patch.graph, part_count(patch.dtype)
     indices = indices_for(graph, patch.shape) if indices is None else indices
-    values = {}
+    values: dict[Position, Node] = {}
     for point in points(patch.shape, indices):
         offset, element = flatten(tuple(place(point)), shape), patch.at(point)
         if merge is not None and base is not None:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxgd.kernel import folding
 from jaxgd.kernel.graph import DEEPEST, Graph, Node, Unsupported, union
 
 
@@ -39,7 +38,6 @@ class Loop:
         """A carried value whose first contents do not matter."""
         data = (self, len(self.carried))
         node = self.graph.buffer("carried", dtype, size, varies, data=data, free=self.bit)
-        node.span = folding.limits(dtype) if dtype[0] in "iu" and size is None else None
         self.firsts.append(self.graph.const(0, dtype) if size is None else None)
         self.carried.append(node)
         return node
@@ -91,6 +89,4 @@ class Function:
 
 def _result(source: Node, number: int, like: Node) -> Node:
     parts = {"args": (source,), "data": number, "free": source.free}
-    node = source.graph.buffer("result", like.dtype, like.size, like.varies, **parts)
-    node.span = folding.limits(like.dtype) if like.span else None
-    return node
+    return source.graph.buffer("result", like.dtype, like.size, like.varies, **parts)

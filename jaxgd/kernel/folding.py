@@ -3,6 +3,7 @@
 `0 * x` is never folded for a real `x`, since that would hide a NaN.
 """
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,7 @@ def neutral(op: str, dtype: str) -> Any:
     return _NEUTRAL[op]
 
 
+@functools.cache
 def limits(dtype: str) -> tuple[Any, Any]:
     if dtype[0] == "f":
         return -math.inf, math.inf
@@ -116,6 +118,7 @@ def _decide(op: str, a: Any, b: Any) -> "Node | None":
 def span_of(node: "Node") -> tuple[int, int]:
     """The least and the most that an integer can be."""
     whole, spans = limits(node.dtype), [arg.span for arg in node.args]
+    ends: tuple[int, ...]
     match node.op, spans:
         case "convert", [tuple(span)]:
             ends = span

@@ -112,13 +112,14 @@ def fma(a: Node, b: Any, c: Any) -> Node:
     return a.graph.op("fma", a, a.like(b), a.like(c))
 
 
-class Offset(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Offset:
     """A position that is known only when the kernel runs: `base + sum(node * stride)`."""
 
     terms: tuple[tuple[Any, int], ...]
     base: int = 0
 
-    def __add__(self, other: Any) -> "Offset":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Offset":
         if not isinstance(other, Offset):
             return Offset(self.terms, self.base + other)
         strides = dict(self.terms)
@@ -127,10 +128,11 @@ class Offset(NamedTuple):
         terms = sorted(strides.items(), key=lambda term: term[0].number)
         return Offset(tuple(terms), self.base + other.base)
 
-    def __mul__(self, factor: Any) -> "Offset":  # type: ignore[override]
+    def __mul__(self, factor: Any) -> "Offset":
         return Offset(tuple((n, stride * factor) for n, stride in self.terms), self.base * factor)
 
-    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     @staticmethod
     def of(node: Node) -> "Position":
@@ -172,7 +174,8 @@ class Graph:
         number = next(self.numbers)
         if number > MOST_NODES:
             raise Unsupported(f"its size, of over {MOST_NODES:,} scalar operations written out")
-        return Node(self, op, args, dtype, data, varies, free, number)
+        span = folding.limits(dtype) if dtype[0] in "iu" else None
+        return Node(self, op, args, dtype, data, varies, free, number, span=span)
 
     def buffer(self, op: str, dtype: str, size: int | None, varies: bool, **parts: Any) -> Node:
         args, free = parts.get("args", ()), parts.get("free", 0)
@@ -218,8 +221,10 @@ class Graph:
         if dtype[0] in "iu":
             node.span = folding.span_of(node)
         if free >> DEEPEST:
-            if op != "load":
-                node.args = tuple(self._outside_loops(arg, free) for arg in args)
+            node.args = tuple(self._outside_loops(arg, free) for arg in args)
+            if op == "load":
+                strides = (stride for _, stride in data.terms)
+                node.data = Offset(tuple(zip(node.args[1:], strides, strict=True)), data.base)
             is_address = not varies and not node.is_real
             own = 0 if op == "load" or is_address else 1
             dear = op in _DEAR or (op == "load" and any(arg.varies for arg in args[1:]))
@@ -227,7 +232,10 @@ class Graph:
         return node
 
     def _outside_loops(self, node: Node, free: int) -> Node:
-        """A formula that some of its user's loops do not change is tabulated before they run."""
+        """A formula that some of its user's loops do not change is tabulated before they run.
+
+        That saves work, and keeps a sum from standing inside a loop over its own index.
+        """
         loops = (1 << DEEPEST) - 1
         as_deep = (node.free & loops).bit_length() == (free & loops).bit_length()
         if node.cost <= CHEAP or (as_deep and node.free >> DEEPEST == free >> DEEPEST):
@@ -235,6 +243,7 @@ class Graph:
         if (key := ("tabulated", node)) not in self.known:
             indices, offset, size = self.table_for(node)
             self.known[key] = self.load(self.write(size, {offset: node}, indices), offset)
+            self.known[key].span = node.span
         return self.known[key]
 
     def index(self, length: int, rank: int = 0) -> Node:
@@ -288,14 +297,18 @@ class Graph:
     ) -> Node:
         """A buffer with some values replaced. A number as `base` is the size of a new one."""
         old, size = (base, base.size) if isinstance(base, Node) else (None, base)
-        values = {_within(position, size): node for position, node in values.items()}
+        indices = tuple(indices)
+        values = {
+            _within(position, size): self._outside_loops(node, node.free | union(indices))
+            for position, node in values.items()
+        }
         terms = list(dict.fromkeys(node for offset in values for node, _ in offset.terms))
         varies = varies or any(node.varies for node in (*values.values(), *terms))
         if old is not None:
             old = self.spread(old) if varies else old
             varies = old.varies
         known = (*values.values(), *([] if old is None else [old]))
-        data, args = Write(tuple(indices), values, old), (*known, *terms)
+        data, args = Write(indices, values, old), (*known, *terms)
         free = union(args) & ~union(data.indices)
         return self.buffer("write", args[0].dtype, size, varies, args=args, free=free, data=data)
 

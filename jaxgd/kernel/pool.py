@@ -53,7 +53,7 @@ class Pool:
             code.jaxpr for code in (self.end, *((self.begin, self.step) if work.step else ()))
         ]
         first_input, self.count = len(jax.tree.leaves(shared)), len(jax.tree.leaves((shared, row)))
-        read = {}
+        read: dict[int, Any] = {}
         for jaxpr in jaxprs:
             used = live(jaxpr, [True] * len(jaxpr.outvars))[1]
             read |= {n: var for n, var in enumerate(jaxpr.invars[: self.count]) if id(var) in used}

@@ -15,7 +15,7 @@ class Complex(NamedTuple):
     real: Node
     imag: Node
 
-    def __add__(self, other: Any) -> "Complex":  # type: ignore[override]
+    def __add__(self, other: Any) -> "Complex":
         return Complex(self.real + other.real, self.imag + other.imag)
 
     def __sub__(self, other: "Complex") -> "Complex":
@@ -24,7 +24,7 @@ class Complex(NamedTuple):
     def __neg__(self) -> "Complex":
         return Complex(-self.real, -self.imag)
 
-    def __mul__(self, other: Any) -> "Complex":  # type: ignore[override]
+    def __mul__(self, other: Any) -> "Complex":
         (a, b), (c, d) = self, other
         return Complex(a * c - b * d, a * d + b * c)
 

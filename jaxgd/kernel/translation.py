@@ -51,7 +51,7 @@ class Translator:
         self, code: Code, inputs: Sequence[Any], wanted: Sequence[bool] | None = None
     ) -> list[Any]:
         """The outputs. Those that are not wanted, and inputs that are not used, may be None."""
-        jaxpr = getattr(code, "jaxpr", code)
+        jaxpr = opened(code)
         wanted = [True] * len(jaxpr.outvars) if wanted is None else wanted
         equations, used = live(jaxpr, wanted)
         known = dict(zip(jaxpr.invars, inputs, strict=True))
@@ -79,7 +79,7 @@ class Translator:
 
     def call(self, code: Code, inputs: Sequence[Array]) -> list[Any]:
         """Like `run`, for the body of the equation in hand."""
-        jaxpr, wanted = getattr(code, "jaxpr", code), self.wanted
+        jaxpr, wanted = opened(code), self.wanted
         if length_of(jaxpr) <= _MOST_INLINED:
             return self.run(code, inputs, wanted)
         used = live(jaxpr, wanted)[1]
@@ -117,6 +117,10 @@ def parameter(graph: Graph, shape: Sequence[int], dtype: str, varies: bool) -> A
     return Stored(graph.buffer("input", part_dtype(dtype), size, varies), shape, dtype)
 
 
+def opened(code: Code) -> Any:
+    return getattr(code, "jaxpr", code)
+
+
 def shape_of(var: Any) -> tuple[int, ...]:
     return var.aval.shape
 
@@ -146,7 +150,7 @@ def length_of(jaxpr: Any) -> int:
 
 def reached(code: Code, flags: Sequence[bool]) -> list[bool]:
     """Which outputs may depend on the flagged inputs."""
-    jaxpr = getattr(code, "jaxpr", code)
+    jaxpr = opened(code)
     marked = {id(var) for var, flag in zip(jaxpr.invars, flags, strict=True) if flag}
     for equation in jaxpr.eqns:
         if any(own := [id(var) in marked for var in equation.invars]):

@@ -149,7 +149,8 @@ class Problem:
         unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
         kind = traits(self.objective)
         cached, most = (elements // max(1, kind.largest) for elements in _ELEMENTS_AT_ONCE)
-        is_serial = kind.irregular or self.objective.by_columns
+        # jaxlib 0.10 can fail on the layout of a batch of FFTs.
+        is_serial = kind.irregular or kind.fans_out or self.objective.by_columns
         at_once = 1 if is_serial else max(1, cached, min(most, _LEAST_COLUMNS))
         if at_once >= self.size:
             return jax.vmap(push, out_axes=(None, 0))(unit_vectors)
@@ -166,5 +167,5 @@ class Problem:
 
 @bounded_jit(static=1, most=32)
 def _once(method: Callable[..., Any], objective: Objective, x: Array) -> Any:
-    """One jitted function for all its callers: it is traced once, and the kernel compiles it once."""
+    """One jitted function for all callers: it is traced once, and the kernel compiles it once."""
     return method(Problem(objective, None, x), x)

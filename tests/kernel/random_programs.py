@@ -13,8 +13,9 @@ import numpy as np
 from jax import lax
 
 SHAPES = [(), (1,), (2,), (3,), (5,), (17,), (20,), (70,), (2, 3), (4, 4), (3, 20), (20, 3)]
-SHAPES += [(18, 18), (19, 17), (2, 2, 2, 2, 2), (17, 2, 18), (6, 6)]
+SHAPES += [(18, 18), (19, 17), (2, 2, 2, 2, 2), (17, 2, 18), (6, 6), (5, 7)]
 SMOOTH = [jnp.sin, jnp.cos, jnp.tanh, jnp.arctan, jnp.arcsinh, jnp.square, jnp.negative, jnp.sinc]
+SMOOTH += [jax.scipy.stats.cauchy.cdf]
 SMOOTH += [jax.nn.softplus, jax.nn.sigmoid, special.erf, special.erfc, special.i0e, special.i1e]
 OTHERS = [jnp.exp, jnp.expm1, jnp.exp2, jnp.log, jnp.log1p, jnp.log2, jnp.sqrt, lax.rsqrt, jnp.cbrt]
 OTHERS += [jnp.tan, jnp.arcsin, jnp.arccos, jnp.arctanh, jnp.sinh, jnp.cosh, jnp.abs, jax.nn.relu]
@@ -149,7 +150,9 @@ class Program:
             (self.rng.randint(-(n > 2), 2), self.rng.randint(-(n > 2), 1), 0) for n in x.shape
         ]
         config[-1] = (*config[-1][:2], self.rng.randint(0, 1))
-        padded = lax.pad(x, self.rng.choice([jnp.zeros((), x.dtype), self.pick(())]), config)
+        padded = lax.pad(
+            x, self.rng.choice([jnp.zeros((), x.dtype), lax.stop_gradient(self.pick(()))]), config
+        )
         return padded + self.pick(padded.shape)
 
     def step_reduce(self, x):
@@ -171,6 +174,7 @@ class Program:
             jax.nn.softmax,
         ]
         ops += [lambda x, k: x - x.mean(k, keepdims=True), lambda x, k: jnp.cumprod(jnp.cos(x), k)]
+        ops += [lambda x, k: jnp.broadcast_to(x.sum(k, keepdims=True), x.shape)]
         return self.rng.choice(ops)(x, axis)
 
     def step_order(self, x):
@@ -181,6 +185,7 @@ class Program:
                 lambda: jnp.sort(x, axis),
                 lambda: jnp.argsort(x, axis).astype(x.dtype),
                 lambda: jnp.take_along_axis(x, jnp.argmax(x, axis, keepdims=True), axis),
+                lambda: jnp.take(x, jnp.argmax(x, 0), axis=-1, mode="clip"),
                 lambda: jnp.argmin(x, axis).astype(x.dtype),
                 lambda: lax.top_k(jnp.nan_to_num(x), 1)[0],
                 lambda: jnp.interp(x, jnp.linspace(-1, 1, 20, dtype=x.dtype), self.pick((20,))),
@@ -243,6 +248,7 @@ class Program:
         ops += [lambda z: jnp.log(z + 6), lambda z: jnp.sqrt(z + 6), lambda z: (z + 6) ** w]
         ops += [
             lambda z: jnp.vdot(z, w),
+            lambda z: jnp.prod(w + z / 99),
             lambda z: jnp.cumsum(z * w),
             lambda z: jnp.roll(z.ravel(), 1),
         ]
@@ -262,6 +268,7 @@ class Program:
                 lambda: jnp.linalg.solve(general, side),
                 lambda: jnp.linalg.inv(jnp.stack([general, positive])),
                 lambda: jnp.linalg.slogdet(general)[1] + jnp.linalg.det(general / size),
+                lambda: jax.scipy.linalg.lu_solve(jax.scipy.linalg.lu_factor(general), side),
                 lambda: jnp.linalg.cholesky(positive),
                 lambda: jax.scipy.linalg.solve_triangular(general[::-1], side, **options),
                 lambda: jnp.linalg.eigvalsh(

@@ -28,7 +28,10 @@ def through_kernel(function, shared, rows, cpu=HOST):
 def through_vmap(function, shared, rows):
     """The reference, without XLA's rewrites, some of which change a NaN or an overflow."""
     batched = jax.jit(jax.vmap(function, (None, 0))).lower(shared, rows)
-    return batched.compile({"xla_disable_hlo_passes": "algsimp"})
+    options = {"xla_disable_hlo_passes": "algsimp"}
+    if jax.__version_info__ < (0, 11):  # its library's extremes drop NaN
+        options["xla_cpu_experimental_ynn_fusion_type"] = ""
+    return batched.compile(options)
 
 
 def _features(*names):

@@ -150,6 +150,30 @@ def test_a_long_function_is_compiled_once():
     assert thrice < 1.1 * once
 
 
+TABLE = {
+    "a sum spread over its own axis": lambda x: jnp.broadcast_to(x.sum(0), x.shape),
+    "the gradient of squared sums": jax.grad(lambda x: jnp.sum(x.sum(0) ** 2)),
+    "columns picked by a sum": lambda x: x[:, jnp.argmax(x, 0)],
+    "an index from a loop": lambda x: jnp.take(x[0], jnp.argmax(x[0]), mode="clip"),
+    "eigenvalues": lambda x: jnp.linalg.eigvalsh(x @ x.T),
+    "a function of a matrix": lambda x: (lambda w, v: v * jnp.sin(w) @ v.T)(
+        *jnp.linalg.eigh(x @ x.T)
+    ),
+    "a root": jax.grad(
+        lambda x: lax.custom_root(
+            lambda y: y - x.sum(), 0.0, lambda f, y: y - f(y), lambda g, y: y / g(1.0)
+        )
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_operations_on_a_table(name):
+    rows = np.random.default_rng(0).normal(size=(9, 5, 7))
+    found = through_kernel(lambda _, x: TABLE[name](x), (), rows)
+    assert_allclose(found, jax.jit(jax.vmap(TABLE[name]))(rows), atol=1e-12)
+
+
 def test_a_long_sum_keeps_its_digits():
     terms = np.full(100_000, 0.1, np.float32)
     total = through_kernel(lambda terms, x: jnp.sum(terms * x), terms, np.float32([1, 1e38]))

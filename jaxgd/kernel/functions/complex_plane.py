@@ -97,6 +97,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": _sqrt,
     "rsqrt": lambda z: z.like(1) / _sqrt(z),
     "exp": _exp,
+    "exp2": lambda z: _exp(z * z.like(np.log(2))),
+    "logistic": lambda z: z.like(1) / (z.like(1) + _exp(-z)),
     "expm1": _expm1,
     "log": _log,
     "log1p": _log1p,

@@ -275,24 +275,35 @@ def _acosh(x: Node) -> Node:
     return where(x < 1, np.nan, _area(x, (x - 1) + ((x - 1) * (x + 1)).then("sqrt")))
 
 
+def _in_half_turns(angle: Callable[..., Node]) -> Callable[..., Node]:
+    return lambda *args: angle(*args) / math.pi
+
+
+_ANGLES: dict[str, Callable[..., Node]] = {
+    "asin": lambda x: atan2(x, _other_side(x)),
+    "acos": lambda x: atan2(_other_side(x), x),
+    "atan": lambda x: atan2(x, x.like(1)),
+    "atan2": atan2,
+}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "exp": exp,
     "exp2": _exp2,
     "expm1": expm1,
+    "exp2m1": lambda x: where(abs(x) < 1, expm1(x * math.log(2)), _exp2(x) - 1),
     "logistic": lambda x: 1 / (1 + exp(-x)),
     "log": log,
     "log2": _log2,
     "log1p": log1p,
+    "log2p1": lambda x: log1p(x) / math.log(2),
     "pow": _pow,
     "sin": lambda x: sine_and_cosine(x)[0],
     "cos": lambda x: sine_and_cosine(x)[1],
     "tan": lambda x: sine_and_cosine(x)[0] / sine_and_cosine(x)[1],
     "sinpi": lambda x: of_half_turns(x)[0],
     "cospi": lambda x: of_half_turns(x)[1],
-    "asin": lambda x: atan2(x, _other_side(x)),
-    "acos": lambda x: atan2(_other_side(x), x),
-    "atan": lambda x: atan2(x, x.like(1)),
-    "atan2": atan2,
+    "tanpi": lambda x: of_half_turns(x)[0] / of_half_turns(x)[1],
+    **_ANGLES,
+    **{f"{name}pi": _in_half_turns(angle) for name, angle in _ANGLES.items()},
     "sinh": lambda x: sinh_and_cosh(x)[0],
     "cosh": lambda x: sinh_and_cosh(x)[1],
     "tanh": _tanh,

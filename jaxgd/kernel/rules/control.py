@@ -28,7 +28,8 @@ _MOST_UNROLLED = 128  # equations, over all the turns of a scan
 
 
 # Derivatives were taken before, so a custom rule has nothing left to say.
-@rule("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
+@rule("jit", "closed_call", "eval_jaxpr", "remat2")
+@rule("custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
 def _call(translator: Translator, equation: JaxprEqn, *inputs: Array) -> list[Array]:
     names = ("jaxpr", "call_jaxpr", "call")
     return translator.call(next(equation.params[n] for n in names if n in equation.params), inputs)
@@ -126,14 +127,14 @@ def _scan(translator: Translator, equation: JaxprEqn, *inputs: Array) -> list[An
         rows = [arrays.view(a, a.shape[1:], lambda point: (row, *point)) for a in scanned]
         return translator.run(body, [*fixed, *carry, *rows], wanted)
 
-    def row_of(number: Position) -> Position:
+    def row_of(number: Any) -> Any:
         return number * -1 + (length - 1) if equation.params["reverse"] else number
 
     results: dict[int, Array] = {}
     if length <= 1 or length * length_of(body.jaxpr) <= _MOST_UNROLLED:
         turns: list[Any] = [None] * length
         for row in map(row_of, range(length)):
-            turns[row] = outputs = turn(row, state)  # type: ignore[call-overload]
+            turns[row] = outputs = turn(row, state)
             state = tuple(outputs[:count])
         for n, var in stacks.items():
             results[n] = stacked(graph, var, [outputs[n] for outputs in turns], 0)

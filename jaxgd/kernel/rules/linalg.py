@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from jaxgd.kernel.graph import Unsupported
+from jaxgd.kernel.rules.ordering import order_of
 from jaxgd.kernel.translation import Translator, rule
 
 _MOST_SWEEPS = 40  # of Jacobi's method, which takes under ten
@@ -41,7 +42,7 @@ def _on_matrices(name: str) -> Callable[[Callable[..., Any]], None]:
 
 
 def _over(count: int, turn: Callable[[Array, Any], Any], first: Any) -> Any:
-    return lax.fori_loop(np.int32(0), np.int32(count), turn, first)
+    return lax.fori_loop(0, count, lambda k, carry: turn(jnp.int32(k), carry), first)
 
 
 def _numbers(count: int) -> Array:
@@ -112,6 +113,18 @@ def _lu(a: Array) -> tuple[Array, Array, Array]:
     return _over(min(a.shape), eliminate, (a, _numbers(min(a.shape)), rows))
 
 
+@rule("lu_pivots_to_permutation")
+def _permutation(translator: Translator, equation: JaxprEqn, pivots: Any) -> list[Any]:
+    def swap(order: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        return order.at[row[0]].set(order[row[1]]).at[row[1]].set(order[row[0]]), None
+
+    def permutation(pivots: Array) -> Array:
+        first = _numbers(equation.params["permutation_size"])
+        return lax.scan(swap, first, (_numbers(len(pivots)), pivots))[0]
+
+    return translator.expand(jnp.vectorize(permutation, signature="(k)->(n)"), [pivots])
+
+
 @_on_matrices("eigh")
 def _eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array, Array]:
     """Jacobi's method: rotations that each clear one entry, until none is left."""
@@ -161,6 +174,6 @@ def _eigh(a: Array, lower: bool, subset_by_index: Any, **_: Any) -> tuple[Array,
     first = (np.int32(0), (a, on_diagonal.astype(a.dtype)))
     a, vectors = lax.while_loop(unfinished, sweep, first)[1]
     values = jnp.sum(jnp.where(on_diagonal, a, 0), axis=1)
-    values, order = lax.sort((values, numbers))
-    is_finite = jnp.isfinite(negligible)
+    order, is_finite = order_of([values]), jnp.isfinite(negligible)
+    values = values[order]
     return jnp.where(is_finite, vectors[order].T, jnp.nan), jnp.where(is_finite, values, jnp.nan)

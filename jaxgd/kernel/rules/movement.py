@@ -29,7 +29,7 @@ class Patchwork(Array):
     def __init__(self, shape: Shape, patches: list[Patch], background: Scalar = None) -> None:
         pieces = [patch.array for patch in patches]
         behind = () if background is None else scalars.parts(background)
-        varies = any(part.varies for part in (*pieces, *behind))
+        varies = any(piece.varies for piece in pieces) or any(node.varies for node in behind)
         super().__init__(pieces[0].graph, shape, pieces[0].dtype, varies)
         self.patches, self.background = [p for p in patches if p.array.size], background
         self.cut = [k for k, n in enumerate(shape) if any(p.shape[k] != n for p in pieces)]

@@ -13,14 +13,9 @@ from jaxgd.kernel.translation import Translator, rule
 _LONGEST = 128  # the work grows as its square
 
 
-def _order(keys: list[Array]) -> Array:
+def order_of(keys: list[Array]) -> Array:
     """The stable order along the last axis, by the first key that differs. NaN goes last."""
-    length = keys[0].shape[-1]
-    if length > _LONGEST:
-        raise Unsupported(f"the operation sort, on over {_LONGEST} elements")
-    if any(jnp.iscomplexobj(key) for key in keys):
-        raise Unsupported("the operation sort of complex numbers")
-    shape = (*keys[0].shape, length)
+    shape = (*keys[0].shape, keys[0].shape[-1])
     own, other = (lax.broadcasted_iota(jnp.int32, shape, len(shape) - n) for n in (2, 1))
     before = other < own
     for key in reversed(keys):
@@ -28,6 +23,14 @@ def _order(keys: list[Array]) -> Array:
         before = jnp.where((a == b) | ((a != a) & (b != b)), before, (a < b) | (b != b))
     ranks = jnp.sum(before, axis=-1, dtype=jnp.int32)
     return jnp.sum(jnp.where(ranks[..., None, :] == own, other, 0), axis=-1, dtype=jnp.int32)
+
+
+def _order(keys: list[Array]) -> Array:
+    if keys[0].shape[-1] > _LONGEST:
+        raise Unsupported(f"the operation sort, on over {_LONGEST} elements")
+    if any(jnp.iscomplexobj(key) for key in keys):
+        raise Unsupported("the operation sort of complex numbers")
+    return order_of(keys)
 
 
 _take = functools.partial(jnp.take_along_axis, axis=-1, mode="clip")

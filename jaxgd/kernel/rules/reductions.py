@@ -17,7 +17,7 @@ from jaxgd.kernel.translation import Translator, dtype_of, rule, shape_of
 
 _OPS = {"sum": "add", "prod": "mul", **{op: op for op in ("max", "min", "and", "or", "xor")}}
 _ON_FLAGS = {"max": "or", "min": "and"}
-_CUMULATIVE = {
+_CUMULATIVE: dict[str, Callable[..., Any]] = {
     "cumsum": lax.add,
     "cumprod": lax.mul,
     "cummax": lax.max,
@@ -44,15 +44,24 @@ def reduced(op: str, x: Array, axes: Any) -> Array:
 
 
 @rule(*(f"reduce_{name}" for name in _OPS))
-def _reduce(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
-    op = _OPS[equation.primitive.name.removeprefix("reduce_")]
-    return reduced(op, x, equation.params["axes"])
+def _reduce(translator: Translator, equation: JaxprEqn, x: Array) -> Any:
+    op, axes = _OPS[equation.primitive.name.removeprefix("reduce_")], equation.params["axes"]
+
+    def product(x: Any) -> Any:
+        rows = jnp.moveaxis(x, axes, range(len(axes))).reshape(-1, *shape_of(equation.outvars[0]))
+        return jnp.cumprod(rows, axis=0)[-1]
+
+    if op == "mul" and scalars.part_count(x.dtype) > 1 and x.size:  # its parts do not stay apart
+        return translator.expand(product, [x])
+    return reduced(op, x, axes)
 
 
 @rule("argmax", "argmin")
 def _arg_extreme(translator: Translator, equation: JaxprEqn, x: Array) -> Array:
     """The first place that holds the extreme, or a NaN."""
     (axis,), dtype = equation.params["axes"], dtype_of(equation.outvars[0])
+    if x.shape[axis] - 1 > jnp.iinfo(dtype).max:
+        raise Unsupported(f"the operation {equation.primitive.name}, with indices beyond {dtype}")
     extreme = reduced(equation.primitive.name.removeprefix("arg"), x, (axis,))
     counts = iota(x.graph, x.shape, dtype, axis)
 
@@ -109,7 +118,8 @@ def _sums_of(
         most = min(WRITTEN_OUT, _PRODUCTS_ALONE // count)
         own = arrays.indices_for(graph, inner, most, taken=outer)
     else:
-        own = arrays.indices_for(graph, inner, *[_PRODUCTS_IN_A_LOOP // count] * 2, taken=outer)
+        most = _PRODUCTS_IN_A_LOOP // count
+        own = arrays.indices_for(graph, inner, most, longest=most, taken=outer)
     if arrays.is_small(shape) or count >= _BUNCH or len(inner) != 1 or own[0] is None:
         return arrays.reduce(graph, "add", dtype, shape + inner, outer + own, rank, term)
 
@@ -118,9 +128,9 @@ def _sums_of(
 
     turns, left = divmod(inner[0], _BUNCH)
     own = (*arrays.indices_for(graph, (turns,), 1, taken=outer), None)
-    most = arrays.reduce(graph, "add", dtype, (*shape, turns, _BUNCH), outer + own, rank, bunch)
+    bulk = arrays.reduce(graph, "add", dtype, (*shape, turns, _BUNCH), outer + own, rank, bunch)
 
     def with_the_rest(point: Point) -> Scalar:
-        return sum((term((*point, turns * _BUNCH + n)) for n in range(left)), most.at(point))
+        return sum((term((*point, turns * _BUNCH + n)) for n in range(left)), bulk.at(point))
 
     return arrays.formula(graph, shape, dtype, with_the_rest)

@@ -145,7 +145,7 @@ class Writer:
         return self.put(f"{code} {kind} {a}, {b}")
 
     def _extreme(self, step: Step, kind: str, a: str, b: str) -> str:
-        """NaN wins. The CPU's own instruction gives `a` if either is NaN, and all bits set is NaN."""
+        """NaN wins: the CPU's instruction gives `a` if either is one, and all bits set is one."""
         wins = self.put(f"fcmp {'ogt' if step.op == 'max' else 'olt'} {kind} {b}, {a}")
         flags = self.flags if step.varies else "i1"
         value = self.put(f"select {flags} {wins}, {kind} {b}, {kind} {a}")

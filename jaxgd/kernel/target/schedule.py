@@ -113,6 +113,8 @@ class _Scheduler:
         return step
 
     def _target(self, write: Node) -> Step:
+        if write in self.targets:
+            return self.targets.pop(write)
         base = write.data.base
         return Step.like(write, "space") if base is None else self.copy_of(self.made[base])
 
@@ -130,6 +132,7 @@ class _Scheduler:
 
     @contextlib.contextmanager
     def _inside(self, bit: int) -> Iterator[list[Step]]:
+        assert not self.bound & bit
         outer, seen = self.body, len(self.made)
         self.body, self.bound = [], self.bound | bit
         yield self.body
@@ -140,7 +143,7 @@ class _Scheduler:
     def _sweep(self, index: Node, group: list[Node]) -> None:
         sums = [node for node in group if node.op == "reduce"]
         writes = [node for node in group if node.op == "write"]
-        spaces = [self.targets.pop(node, None) or self._target(node) for node in writes]
+        spaces = [self._target(node) for node in writes]
         seen = len(self.made)
         with self._inside(index.free) as body:
             counter = self.made[index] = Step.like(index, "index")
@@ -149,14 +152,7 @@ class _Scheduler:
             for write, space in zip(writes, spaces, strict=True):
                 roots += self._rest_of(write, space)
             self.compute(roots)
-            cycles = [
-                Cycle(
-                    *(self.made[part] for part in (node.args[0], node.data[1], node.args[1])),
-                    Step.like(node, "last"),
-                    is_sum=node.data[2] == "add" and node.is_real,
-                )
-                for node in sums
-            ]
+            cycles = list(map(self._cycle_of, sums))
             self._offer(list(self.made)[seen:])
             for write, space in zip(writes, spaces, strict=True):
                 if len(write.data.indices) == 1:
@@ -164,6 +160,11 @@ class _Scheduler:
         self.add(Step("sweep", data=Sweep(counter, index.data, cycles, body)))
         self.made.update(zip(sums, (cycle.last for cycle in cycles), strict=True))
         self.made.update(zip(writes, spaces, strict=True))
+
+    def _cycle_of(self, node: Node) -> Cycle:
+        (first, following), (_, total, op) = node.args, node.data
+        made, is_sum = self.made, op == "add" and node.is_real
+        return Cycle(made[first], made[total], made[following], Step.like(node, "last"), is_sum)
 
     def _rest_of(self, write: Node, space: Step) -> Sequence[Node]:
         """What the loop over a write's first index must compute."""

@@ -170,7 +170,7 @@ class Source(Writer):
         cycles, firsts = sweep.cycles, self._firsts(sweep.cycles)
 
         def turn(index: str, *names: str) -> list[str]:
-            self.names[sweep.index] = index
+            self.names[sweep.counter] = index
             return self._turn(cycles, sweep.body, names)
 
         if sweep.length > 2 * _BLOCK and any(cycle.is_sum for cycle in cycles):

@@ -42,7 +42,7 @@ class Cycle(NamedTuple):
 class Sweep(NamedTuple):
     """A loop over an index."""
 
-    index: Step
+    counter: Step
     length: int
     cycles: list[Cycle]
     body: list[Step]

@@ -27,6 +27,8 @@ from objectives import CASES
 
 import jaxgd
 
+LONGEST_VMAPPED = 600  # equations; under vmap, the peers take many minutes on longer code
+
 
 def own(f, **options):
     return lambda starts: jaxgd.multistart(f, starts, **options).x
@@ -35,7 +37,10 @@ def own(f, **options):
 def against_the_peers(cases):
     for case in cases:
         solved, starts = functools.partial(share_solved, case.f), case.starts()
-        cells, timings = race(own(case.f), standard_peers(case.f), starts, solved)
+        is_long = len(jax.make_jaxpr(case.f)(starts[0]).eqns) > LONGEST_VMAPPED
+        peers = standard_peers(case.f, ["map"] if is_long else ["vmap", "map"])
+        cells, timings = race(own(case.f), peers, starts, solved)
+        cells = dict.fromkeys(["jaxgd", *standard_peers(case.f)], "not run") | cells
         with one_core():  # which is all that lax.map uses
             alone = measure(functools.partial(own(case.f), starts))
         loops = [timing for name, timing in timings.items() if name.endswith(" map")]

@@ -96,12 +96,18 @@ def _on_host(array: Any) -> Any:
     return np.asarray(array) if on_cpu and not is_key(array) else array
 
 
-def aligned_empty(like: Any) -> np.ndarray:
-    """On a CPU, JAX takes over an aligned array without copying it."""
-    length = like.size * like.dtype.itemsize
-    raw = np.empty(length + _ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % _ALIGNMENT
-    return raw[skip : skip + length].view(like.dtype).reshape(like.shape)
+def aligned_empty(like: PyTree) -> PyTree:
+    """On a CPU, JAX takes over an aligned array without copying it.
+
+    The leaves share one allocation, which gets large pages where many small ones would not.
+    """
+    leaves, structure = jax.tree.flatten(like)
+    lengths = [leaf.size * leaf.dtype.itemsize for leaf in leaves]
+    raw, arrays = np.empty(sum(lengths) + _ALIGNMENT * len(leaves), np.uint8), []
+    for leaf, length in zip(leaves, lengths, strict=True):
+        part, raw = np.split(raw[-raw.ctypes.data % _ALIGNMENT :], [length])
+        arrays.append(part.view(leaf.dtype).reshape(leaf.shape))
+    return jax.tree.unflatten(structure, arrays)
 
 
 def is_key(array: Any) -> bool:

@@ -50,7 +50,7 @@ class Grid:
         places = self.places(rows, job.axes)
         table = starts.values.reshape(-1, starts.values.shape[-1])
         points = table.take(self.place(rows, starts.axes), 0, mode="clip")
-        points = xp.asarray(points).astype(jax.dtypes.canonicalize_dtype(points.dtype))
+        points = xp.asarray(points, jax.dtypes.canonicalize_dtype(points.dtype))
         numbers: Any = job.task(list(range(len(tables)))).bounds
         if numbers is None:
             return places, points

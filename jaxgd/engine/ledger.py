@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgd.engine.task import Job, Phase, Record
 from jaxgd.linalg.dense import DENSE_LIMIT
@@ -30,23 +31,31 @@ def first_verdict(job: Job, size: int) -> Phase:
     return next(phase for phase in phases_of(job, size) if phase >= Phase.SCREEN)
 
 
-def open_ledger(job: Job, starts: Any, meant: Any, xp: Any) -> tuple[Record, Any]:
-    """The ledger and history of starts that have not begun, in NumPy or `jax.numpy`."""
+def open_ledger(
+    job: Job, starts: Any, meant: Any, xp: Any, within: "Ends | None" = None
+) -> tuple[Record, Any]:
+    """The ledger and history of starts that have not begun, in NumPy or `jax.numpy`.
+
+    The fields that it shares with the ends may lie `within` theirs, which saves fresh memory.
+    """
+
+    def table(name: str, first: Any) -> Any:
+        if (given := getattr(within, name, None)) is None:
+            return xp.array(xp.broadcast_to(first, (count, *first.shape[1:])))
+        given[...] = first
+        return given
+
     count, size = starts.shape
-    phase = xp.where(meant, int(phases_of(job, size)[0]), int(Phase.DONE)).astype(xp.int32)
-    ledger = Record(
-        **{name: starts.copy() for name in ("x", "accuracy")},
-        **{
-            name: xp.zeros(count, starts.dtype) for name in ("value", "value_accuracy", "grad_norm")
-        },
-        **{
-            name: xp.zeros(count, xp.int32) for name in ("steps", "evaluations", "status", "rounds")
-        },
-        **{name: xp.zeros(count, bool) for name in ("degenerate", "singular")},
-        origin=starts,
-        reach=abs(starts),
-        phase=phase,
-    )
+    real, whole = np.zeros((), starts.dtype), np.int32(0)
+    firsts = {
+        **dict.fromkeys(("x", "accuracy"), starts),
+        **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
+        **dict.fromkeys(("steps", "evaluations", "status", "rounds"), whole),
+        **dict.fromkeys(("degenerate", "singular"), whole > 0),
+    }
+    phase = xp.where(meant, np.int32(phases_of(job, size)[0]), np.int32(Phase.DONE))
+    tables = {name: table(name, first) for name, first in firsts.items()}
+    ledger = Record(**tables, origin=starts, reach=abs(starts), phase=phase)
     return ledger, xp.zeros((count, job.history, size + 2), starts.dtype) if job.history else None
 
 

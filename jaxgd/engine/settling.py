@@ -25,13 +25,14 @@ def settle_from_host(
     starts: Any,
     count: int,
     cancellation: Cancellation,
-    then: Phase | None = None,
+    then: Phase | None,
+    within: Ends | None,
 ) -> Ends:
     """The ends of the first `count` starts. Once cancelled, they mean nothing.
 
-    `then` names a later stage to compile first.
+    `then` names a later stage to compile first. `within` is as for `open_ledger`.
     """
-    ledger, history = open_ledger(stages.job, starts, np.arange(len(starts)) < count, np)
+    ledger, history = open_ledger(stages.job, starts, np.arange(len(starts)) < count, np, within)
     leaders, shares = 1, stages.shares_verdicts and count > 1
     while not cancellation:
         if (phase := Phase((phases := np.asarray(ledger.phase)).min())) == Phase.DONE:

@@ -98,7 +98,7 @@ class _Blocks:
         platform, self.x64 = workers[0].platform, jax.config.jax_enable_x64  # type: ignore[attr-defined]
         self.capacity = block_capacity(job, size, math.ceil(grid.size / len(workers)), platform)
         self.verdict, self.cancellation = first_verdict(job, size), Cancellation()
-        self.ends = jax.tree.map(aligned_empty, Ends.shapes(job, (grid.size,), size, dtype))
+        self.ends = aligned_empty(Ends.shapes(job, (grid.size,), size, dtype))
 
         tick = seconds_per_tick(job, size, platform)
         longest = tick * int(job.task(arrays).max_steps)
@@ -177,7 +177,8 @@ class _Blocks:
     def work(self, worker: int, rows: range) -> range:
         device, began = self.workers[worker], time.perf_counter()
         stop = rows.start + self.capacity if self.is_padded else rows.stop
-        numbers = np.arange(rows.start, stop).clip(max=rows.stop - 1).astype(np.int32)
+        numbers = rows.start + np.arange(stop - rows.start, dtype=np.int32).clip(max=len(rows) - 1)
+        own = jax.tree.map(lambda table: table[rows.start : rows.stop], self.ends)
         # A thread does not inherit the caller's context.
         with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
             block = self.grid.block(self.job, self.tables, self.starts, numbers, np)
@@ -188,9 +189,10 @@ class _Blocks:
                 len(rows),
                 self.cancellation,
                 self.verdict if worker % 2 else None,
+                None if self.is_padded else own,
             )
-        for whole, part in zip(self.ends, ends, strict=True):
-            if whole is not None:
-                whole[rows.start : rows.stop] = part[: len(rows)]
+        for table, part in zip(own, ends, strict=True):
+            if table is not part:
+                table[...] = part[: len(rows)]
         self.pace = (time.perf_counter() - began) / len(rows)
         return rows

@@ -57,11 +57,14 @@ def one_core():
         os.sched_setaffinity(0, cores)
 
 
+@functools.lru_cache(maxsize=1)
+def gradients(f):
+    return jax.jit(jax.vmap(jax.grad(f)))
+
+
 def share_solved(f, x):
-    """The share of ends whose gradient, computed here in float64, is small for their dtype."""
-    with jax.enable_x64(True):
-        grads = jax.jit(jax.vmap(jax.grad(f)))(np.asarray(x[:100_000], np.float64))
-        return float(np.mean(np.max(np.abs(grads), axis=1) < SOLVED[x.dtype.name]))
+    """The share of ends whose gradient, computed here by plain JAX, is small for their dtype."""
+    return float(np.mean(np.max(np.abs(gradients(f)(x[:100_000])), axis=1) < SOLVED[x.dtype.name]))
 
 
 def optax_solver(f, optimiser=None, budget=BUDGET):

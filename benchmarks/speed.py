@@ -27,20 +27,15 @@ from objectives import CASES
 
 import jaxgd
 
-LONGEST_VMAPPED = 600  # equations; under vmap, the peers take many minutes on longer code
-
 
 def own(f, **options):
     return lambda starts: jaxgd.multistart(f, starts, **options).x
 
 
-def against_the_peers(cases):
+def against_the_peers(cases, ways):
     for case in cases:
         solved, starts = functools.partial(share_solved, case.f), case.starts()
-        is_long = len(jax.make_jaxpr(case.f)(starts[0]).eqns) > LONGEST_VMAPPED
-        peers = standard_peers(case.f, ["map"] if is_long else ["vmap", "map"])
-        cells, timings = race(own(case.f), peers, starts, solved)
-        cells = dict.fromkeys(["jaxgd", *standard_peers(case.f)], "not run") | cells
+        cells, timings = race(own(case.f), standard_peers(case.f, ways), starts, solved)
         with one_core():  # which is all that lax.map uses
             alone = measure(functools.partial(own(case.f), starts))
         loops = [timing for name, timing in timings.items() if name.endswith(" map")]
@@ -51,12 +46,12 @@ def against_the_peers(cases):
 
 def answer(_):
     """default options, called eagerly. Target: 5 times the best peer, and 2 on each."""
-    yield from against_the_peers(CASES)
+    yield from against_the_peers(CASES, ["vmap", "map"])
 
 
-def as_written(_):
+def as_written(options):
     """the same, on objectives as users write them. Target: 15 times, and 4 on each."""
-    yield from against_the_peers(AS_WRITTEN)
+    yield from against_the_peers(AS_WRITTEN, ["vmap", "map"] if options.vmap else ["map"])
 
 
 def stepping(optimiser, f, steps):
@@ -192,6 +187,10 @@ def fits(_):
         yield {"model": name, **cells, "largest difference": float(gap)}
 
 
+def add_options(parser):
+    parser.add_argument("--vmap", action="store_true", help="vmapped peers in as_written too: slow")
+
+
 if __name__ == "__main__":
     sections = (answer, as_written, fixed_rate, vmapped, methods, fits)
-    Report(__doc__, {section.__name__: section for section in sections}).run()
+    Report(__doc__, {section.__name__: section for section in sections}, add_options).run()

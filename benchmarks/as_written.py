@@ -85,14 +85,14 @@ HAMILTONIAN += 0.7 * (on_qubits(X, EYE, EYE) + on_qubits(EYE, X, EYE) + on_qubit
 CNOT = np.eye(4)[[0, 1, 3, 2]].reshape(2, 2, 2, 2)
 
 
+def apply(gate, state, wires):
+    count = len(wires)
+    state = jnp.tensordot(gate, state, (list(range(count, 2 * count)), wires))
+    return jnp.moveaxis(state, range(count), wires)
+
+
 def circuit(angles):
     """The energy of three qubits after two layers of rotations and CNOTs."""
-
-    def apply(gate, state, wires):
-        count = len(wires)
-        state = jnp.tensordot(gate, state, (list(range(count, 2 * count)), wires))
-        return jnp.moveaxis(state, range(count), wires)
-
     state = jnp.zeros((2, 2, 2), complex).at[0, 0, 0].set(1)
     for layer in angles.reshape(2, 3, 2):
         for wire, (tilt, phase) in enumerate(layer):

@@ -64,17 +64,18 @@ def build_result(
         ends["value"] if sign > 0 else -ends["value"],
         *(ends[name] for name in ("grad_norm", "status", "steps", "evaluations", "aux")),
         history,
-    )
-    precision = (
-        Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]) if many else None
+        Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]),
     )
     if not traced:
         fields = _to_device(fields)
-    setting = Setting(task.method.name, task.method.safeguarded, sign, layout.narrowed or narrowed)
+    method = task.method
+    setting = Setting(
+        method.name, method.safeguarded, objective.is_bounded, sign, layout.narrowed or narrowed
+    )
     common: Any = (*fields, ends["on_kernel"], setting)
-    if precision is None:
+    if not many:
         return Result(*common)
-    return Runs(*common, precision, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]
+    return Runs(*common, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]
 
 
 def _to_device(tree: PyTree) -> PyTree:

@@ -3,23 +3,27 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.status import Status
 
 _ROWS = 8
 _FEW_SEEN = 1e-3  # an estimate of unseen minima under this is not worth more starts
+_MOST_NAMED = 3
 
 
 def of_one(result: Any) -> str:
     status = Status(int(result.status))
     lines = [
         f"{status.name} after {int(result.steps):,} steps of {_setting(result)}",
-        f"  value {float(result.value):.10g}, gradient {float(result.grad_norm):.2g}",
-        f"  x = {format_point(result._points.flat())}",
+        f"  value {_number(result.value)}, gradient {float(result.grad_norm):.2g}",
+        f"  x = {_point(result._points.flat())}",
     ]
     if status != Status.CONVERGED:
         lines.append("  " + _advice(result, status, np.ones((), bool)))
+    elif result.degenerate:
+        lines.append("  It is degenerate: other points nearby have the same value.")
     return "\n".join(lines + _notes(result))
 
 
@@ -29,62 +33,52 @@ def of_batch(results: Any) -> str:
 
 
 def of_runs(runs: Any) -> str:
-    lines = [f"{len(runs):,} starts of {_setting(runs)}", *_endings(runs)]
     best, minima, sign = runs.best, runs.minima(), runs._setting.sign
     status, kind = Status(int(best.status)), "maximum" if sign < 0 else "minimum"
-    summary = f"Best: {float(best.value):.10g}, from start {int(runs.best_index):,}"
+    summary = f"Best: {_number(best.value)}, from start {int(runs.best_index):,}"
     if status == Status.CONVERGED:
         count = int(runs.minima(by="value").count[0])
-        lines.append(
+        lines = [
             f"{summary}; {count:,} of the starts ({count / len(runs):.1%}) reached that value."
-        )
+        ]
     else:
-        lines.append(f"{summary}, which did not converge ({status.name}).")
+        lines = [f"{summary}, which did not converge ({status.name})."]
         if len(minima):
-            lines.append(f"The best true {kind} is {float(minima.value[0]):.10g}.")
+            lines.append(f"The best true {kind} is {_number(minima.value[0])}.")
     values = sign * np.asarray(runs.value)
-    if np.any((np.asarray(runs.status) == Status.DIVERGED) & (values < sign * float(best.value))):
-        beyond = "higher" if sign < 0 else "lower"
-        lines.append(f"A diverged start went {beyond} than the best: f may be unbounded.")
+    went_on = (np.asarray(runs.status) == Status.DIVERGED) & (values < sign * float(best.value))
+    if np.any(went_on):
+        beyond, doubt = "higher" if sign < 0 else "lower", ": f may be unbounded"
+        doubt *= not runs._setting.is_bounded
+        lines.append(f"A diverged start went {beyond} than the best{doubt}.")
+    lines += [f"{len(runs):,} starts of {_setting(runs)}", *_endings(runs)]
     return "\n".join([*lines, of_minima(minima), *_notes(runs)])
 
 
 def of_minima(minima: Any) -> str:
-    count, one, several = (
-        len(minima),
-        *(("maximum", "maxima") if minima._sign < 0 else ("minimum", "minima")),
-    )
-    if not count:
+    one, several = ("maximum", "maxima") if minima._sign < 0 else ("minimum", "minima")
+    if not len(minima):
         return f"No start converged, so there are no {several} to list."
-    lines = [
-        f"{count:,} distinct {one if count == 1 else several}:",
-        f"  {'value':>17}  {'starts':>9}  x",
-    ]
-    columns = (
-        minima.value,
-        minima.count,
-        minima._points.flat(),
-        minima.degenerate,
-        minima.on_bound,
-    )
-    for value, hits, x, degenerate, on_bound in zip(
-        *(np.asarray(c)[:_ROWS] for c in columns), strict=True
+    groups, degenerate = _copies(minima), np.asarray(minima.degenerate)
+    rows = np.flatnonzero(np.diff(groups, prepend=-1))
+    has_continuum = minima._by is None and np.any(degenerate[1:] & (np.diff(groups) == 0))
+    title = f"{len(minima):,} distinct {one if len(minima) == 1 else several}"
+    if has_continuum:
+        title = f"{len(rows):,} {one if len(rows) == 1 else several}, with copies folded"
+    lines = [f"{title}:", f"  {'value':>17}  {'starts':>9}  x"]
+    columns = (minima.value, minima._points.flat(), degenerate, minima.on_bound)
+    for hits, copies, value, x, is_degenerate, on_bound in zip(
+        np.bincount(groups, np.asarray(minima.count)).astype(int),
+        np.bincount(groups),
+        *(np.asarray(column)[rows[:_ROWS]] for column in columns),
+        strict=False,
     ):
-        marks = "  degenerate" * bool(degenerate) + "  on a bound" * bool(on_bound)
-        lines.append(f"  {value:>17.10g}  {hits:>9,}  {format_point(x)}{marks}")
-    if count > _ROWS:
-        lines.append(f"  ... and {count - _ROWS:,} more")
-    if minima._by is None and np.sum(minima.degenerate) > 1:
-        lines.append(
-            f"Degenerate {several} lie on a continuum, and are listed end by end. "
-            'Merge them with by="value", or by=g for an invariant g(x).'
-        )
-    elif minima.unseen >= _FEW_SEEN:
-        lines.append(
-            f"More starts are likely to find more: the chance is {minima.unseen:.2g} for each."
-        )
-    else:
-        lines.append("More starts from the same region are unlikely to find more.")
+        marks = "  degenerate" * bool(is_degenerate) + "  on a bound" * bool(on_bound)
+        marks += f"  and {copies - 1:,} more of this value" * bool(copies > 1 and not is_degenerate)
+        lines.append(f"  {_number(value):>17}  {hits:>9,}  {_point(x)}{marks}")
+    if len(rows) > _ROWS:
+        lines.append(f"  ... and {len(rows) - _ROWS:,} more values")
+    lines.append(_outlook(minima, bool(has_continuum)))
     if minima.stopped_by is not None:
         reason = {"unseen": "the estimate fell under unseen", "max_starts": "max_starts was spent"}
         lines.append(
@@ -93,8 +87,37 @@ def of_minima(minima: Any) -> str:
     return "\n".join(lines)
 
 
-def format_point(x: Any) -> str:
-    shown = [f"{value:.7g}" for value in np.asarray(x)[:6].tolist()]
+def _copies(minima: Any) -> np.ndarray:
+    """A row of the table for each minimum. Those of one value share it if many, or a continuum."""
+    values, accuracy = np.asarray(minima.value), np.asarray(minima._value_accuracy)
+    alike = np.abs(np.diff(values)) <= accuracy[1:] + accuracy[:-1]
+    if len(minima) <= _ROWS:
+        degenerate = np.asarray(minima.degenerate)
+        alike &= degenerate[1:] & degenerate[:-1] & (minima._by is None)
+    return np.concatenate([[0], np.cumsum(~alike)])
+
+
+def _outlook(minima: Any, has_continuum: bool) -> str:
+    converged = int(np.sum(minima.count))
+    if has_continuum:
+        return (
+            "minima() lists a continuum end by end. "
+            'Merge it with by="value", or by=g for an invariant g(x).'
+        )
+    if 2 * converged < len(minima.labels):
+        return f"Only {converged:,} of the starts converged, so there may well be more to find."
+    if minima.unseen >= _FEW_SEEN:
+        return f"More starts are likely to find more: the chance is {minima.unseen:.2g} for each."
+    return "More starts from the same region are unlikely to find more."
+
+
+def _number(value: Any, most: int = 10) -> str:
+    """With no more digits than its dtype holds."""
+    return f"{float(value):.{min(jnp.finfo(value.dtype).precision, most)}g}"
+
+
+def _point(x: Any) -> str:
+    shown = [_number(value, 7) for value in np.asarray(x)[:6]]
     return "[" + ", ".join(shown + ["..."] * (len(x) > 6)) + "]"
 
 
@@ -121,14 +144,17 @@ def _endings(results: Any) -> list[str]:
 def _advice(results: Any, status: Status, among: np.ndarray) -> str:
     """The likely cause of a way of ending."""
     has_rate = not results._setting.safeguarded
-    if status == Status.NON_FINITE and np.mean(np.asarray(results.steps)[among] == 0) > 0.5:
-        return "NaN or infinity at the start, or one step from it: check the data and the starts."
+    if status == Status.STALLED and np.mean(np.isnan(np.asarray(results.grad_norm)[among])) > 0.5:
+        return (
+            "The value is finite, but its gradient is NaN. The usual cause is a sqrt or a norm at "
+            "zero, or a NaN in the unused branch of a jnp.where."
+        )
+    unbounded = "" if results._setting.is_bounded else ", or f is unbounded"
     by_rule = {
         Status.SADDLE: "Stationary, but not a minimum. A method without a learning rate goes on.",
         Status.STOPPED: "No minimum is close by: a loose tolerance, or a rate too small.",
         Status.MAX_STEPS: "The learning rate may be too small, or so large that steps oscillate.",
-        Status.DIVERGED: "The learning rate is too large, or f is unbounded.",
-        Status.NON_FINITE: "A step left f's domain: the learning rate is too large, or set bounds.",
+        Status.DIVERGED: f"The learning rate is too large{unbounded}, or a step left f's domain.",
         Status.STALLED: "Steps no longer move x: the learning rate is too small for this dtype.",
     }
     in_general = {
@@ -137,10 +163,21 @@ def _advice(results: Any, status: Status, among: np.ndarray) -> str:
         Status.STOPPED: "The tolerance was met with no minimum close by: tighten it, or drop it.",
         Status.MAX_STEPS: "The budget ran out: raise Stop(max_steps=...).",
         Status.DIVERGED: "The iterate ran away: f may be unbounded. Set bounds.",
-        Status.NON_FINITE: "No finite step was found: set bounds that keep x in f's domain.",
-        Status.STALLED: "No progress despite a slope: a kink, a wrong gradient or too few digits.",
+        Status.NON_FINITE: "NaN or infinity at the start: check the data and the starts.",
+        Status.STALLED: (
+            "No progress, and no minimum shown: "
+            "a kink, the edge of f's domain, a wrong gradient or too few digits."
+        ),
     }
-    return (in_general | by_rule if has_rate else in_general)[status]
+    return _runaways(results, among) + (in_general | by_rule if has_rate else in_general)[status]
+
+
+def _runaways(results: Any, among: np.ndarray) -> str:
+    counts = np.sum(np.isinf(np.asarray(results._precision.x)[among]), axis=0)
+    places = np.flatnonzero(counts > counts.max() / 2)
+    names = [results._points.layout.name_of(place) for place in places[:_MOST_NAMED]]
+    others = f" and {len(places) - len(names):,} more" * (len(places) > len(names))
+    return f"{', '.join(names)}{others} ran off. " if names else ""
 
 
 def _notes(result: Any) -> list[str]:

@@ -24,6 +24,7 @@ class Setting(NamedTuple):
 
     method: str
     safeguarded: bool
+    is_bounded: bool  # as a sum of squares is
     sign: int  # -1 when maximising
     narrowed: bool  # float64 was given while x64 is off
 
@@ -65,6 +66,7 @@ class Result:
     evaluations: Array
     aux: PyTree
     history: History | None
+    _precision: Precision
     _on_kernel: Array
     _setting: Setting = dataclasses.field(metadata=_STATIC)
 
@@ -77,6 +79,11 @@ class Result:
     def converged(self) -> Array:
         """Whether a local minimum is here."""
         return self.status == int(Status.CONVERGED)
+
+    @property
+    def degenerate(self) -> Array:
+        """Whether the minimum is one of a continuum, as with a symmetry or an unused variable."""
+        return self._precision.degenerate
 
     @property
     def method(self) -> str:
@@ -113,7 +120,6 @@ class Runs(Result):
     `runs[i]` is one start's `Result`, or one problem's `Runs`.
     """
 
-    _precision: Precision
     _source: Source
     _has_problems: bool = dataclasses.field(metadata=_STATIC)
 

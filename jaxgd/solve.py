@@ -6,14 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxgd.engine.backends import kernels_for, read_backend
-from jaxgd.engine.devices import device_of, read_devices
 from jaxgd.engine.grid import Grid
-from jaxgd.engine.progress import Progress, is_watched
-from jaxgd.engine.saving.checkpoint import Checkpoint
-from jaxgd.engine.saving.identity import Identity
-from jaxgd.engine.sweep import Observer, sweep
 from jaxgd.engine.task import Job, Task
-from jaxgd.engine.traced import solve_traced
 from jaxgd.methods.choice import choose
 from jaxgd.outputs import build_result
 from jaxgd.problem.bounds import read_bounds
@@ -22,10 +16,17 @@ from jaxgd.problem.layout import Layout, read_starts
 from jaxgd.problem.objective import Objective, read_objective
 from jaxgd.result import Result, Runs
 from jaxgd.stop import Stop
+from jaxgd.sweeps.blocks import Observer, sweep
+from jaxgd.sweeps.checkpoint import Checkpoint
+from jaxgd.sweeps.devices import device_of, read_devices
+from jaxgd.sweeps.identity import Identity
+from jaxgd.sweeps.progress import Progress, is_watched
+from jaxgd.sweeps.traced import solve_traced
 from jaxgd.trees import PyTree, is_staged, is_traced
 
 _MOST_HISTORY_BYTES = 4 * 2**30
 _MOST_RUNS = 2**31 - 1
+_FURTHER_LAPS = 5000  # steps, for the default method to begin afresh in measured units
 _DEFAULT_STOP = Stop()
 
 
@@ -175,8 +176,9 @@ def _solve(
 def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: Stop) -> Task:
     if not isinstance(stop, Stop):
         raise TypeError(f"stop must be a jaxgd.Stop(...), not {stop!r}.")
-    first, rescue = spread(choose(method, objective, layout))
-    budget = first.budget(layout.size) + (rescue.budget(layout.size) if rescue else 0)
+    chosen = spread(choose(method, objective, layout))
+    lap = chosen.budget(layout.size)
+    budget = lap + _FURTHER_LAPS * (method is None)
 
     def unless_off(tolerance: Any) -> Any:
         return None if isinstance(tolerance, float) and tolerance == 0 else tolerance
@@ -184,8 +186,8 @@ def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: 
     return Task(
         objective,
         bounds,
-        first,
-        rescue,
+        chosen,
+        lap if method is None else 0,
         max_steps=np.int32(budget if stop.max_steps is None else stop.max_steps),
         own_test=stop.grad is None and stop.step is None and stop.value is None,
         grad_tolerance=unless_off(stop.grad),

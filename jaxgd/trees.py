@@ -119,10 +119,17 @@ def as_numpy(array: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(array) if is_array(array) and is_key(array) else array)
 
 
-def only_if(needed: jax.Array, compute: Callable[[], PyTree], default: PyTree) -> PyTree:
-    """Like `cond`, but across lanes too the work is skipped when none needs it."""
+def only_if(needed: jax.Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+    """Like `cond`, but in place, and across lanes too the work is skipped when none needs it."""
     no = jnp.zeros((), bool)
-    return jax.lax.while_loop(lambda c: c[0], lambda _: (no, compute()), (needed, default))[1]
+    return jax.lax.while_loop(lambda c: c[0], lambda c: (no, change(c[1])), (needed, state))[1]
+
+
+def first_that_holds(*cases: tuple[Any, int], otherwise: int) -> jax.Array:
+    chosen = jnp.int32(otherwise)
+    for holds, named in reversed(cases):
+        chosen = jnp.where(holds, np.int32(named), chosen)
+    return chosen
 
 
 def is_narrowed(leaf: Any) -> bool:

@@ -9,13 +9,12 @@ from jax import Array
 
 from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
-from jaxgd.engine.task import sizes_of
 from jaxgd.linalg.dense import diagonal, dot, matmul
 from jaxgd.methods.protocol import MOST_MATRIX_ROWS
 from jaxgd.problem.bounds import read_bounds
 from jaxgd.problem.each import PROBLEMS, Varying, count_problems, values_of
 from jaxgd.problem.objective import read_objective
-from jaxgd.problem.problem import Problem, traits
+from jaxgd.problem.problem import Problem, sizes_of, traits
 from jaxgd.problem.source import Source
 from jaxgd.result import Result, Runs
 from jaxgd.trees import PyTree, usual_promotion

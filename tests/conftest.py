@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
-SLOW_IN_TWO_DTYPES = ("hard_case", "collapsed_mixture", "ridge_regression", "seven_atoms")
 EXAMPLES_LIKE_A_TEST = ("test_examples[3_logistic_regression]", "test_examples[7_ode_parameters]")
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -17,8 +16,6 @@ jax.config.update("jax_num_cpu_devices", 4)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "float64" in item.name and any(name in item.name for name in SLOW_IN_TWO_DTYPES):
-            item.add_marker(pytest.mark.slow)
         if item.name in EXAMPLES_LIKE_A_TEST:
             item.add_marker(pytest.mark.slow)
 

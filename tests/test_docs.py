@@ -76,16 +76,16 @@ def test_imports_run_one_way():
         for path in ROOT.glob("jaxgd/**/*.py")
     }
     graphlib.TopologicalSorter(imports).prepare()
-    layers = ["kernel", "linalg", "problem", "methods", "engine", "search"]
+    layers = ["kernel", "linalg", "problem", "methods", "verdict", "engine", "sweeps", "search"]
     for module, used in imports.items():
         if (layer := module.split(".")[1]) in layers:
             assert not {name.split(".")[1] for name in used} & set(
                 layers[layers.index(layer) + 1 :]
             ), module
-        # The kernel knows nothing of optimisation, and only the engine knows of the kernel.
+        # The kernel knows nothing of optimisation, and only what runs it knows of it.
         reached = {name.split(".")[1] for name in used}
         assert (
             reached <= {"kernel"}
             if layer == "kernel"
-            else layer == "engine" or "kernel" not in reached
+            else layer in ("engine", "sweeps") or "kernel" not in reached
         )

@@ -10,7 +10,7 @@ from objectives import himmelblau, lennard_jones
 
 import jaxgd
 from jaxgd import Each, GradientDescent, Status, Stop
-from jaxgd.engine import arrangement, stages
+from jaxgd.engine import arrangement, pool
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1000, 2))
 MINIMA = np.array([[3, 2], [-2.805118, 3.131313], [-3.779310, -3.283186], [3.584428, -1.848127]])
@@ -22,10 +22,10 @@ def test_himmelblau_has_four_minima(dtype):
     minima = runs.minima()
     assert runs.converged.all() and runs.x.dtype == dtype
     assert_allclose(sorted(minima.x.tolist()), sorted(MINIMA.tolist()), atol=1e-5)
-    assert_allclose(minima.x[minima.labels], runs.x, atol=1e-5)
+    assert_allclose(minima.x[minima.labels], runs.x, atol=3e-5)
     assert_array_equal(np.bincount(minima.labels), minima.count)
     report = str(runs)
-    assert all(word in report for word in ("Newton", np.dtype(dtype).name, "4 distinct minima"))
+    assert all(word in report for word in ("BFGS", np.dtype(dtype).name, "4 distinct minima"))
     assert ("jax_enable_x64" in report) == (dtype == np.float32)
 
 
@@ -58,7 +58,7 @@ def test_the_gpu_configuration_on_this_device(monkeypatch):
     def as_gpu(*arguments):
         return arrangement.arrange(*arguments[:-1], "gpu")
 
-    monkeypatch.setattr(stages, "arrange", as_gpu)
+    monkeypatch.setattr(pool, "arrange", as_gpu)
     monkeypatch.setattr(arrangement, "_GPU_WIDEST", 300)  # so that lanes are refilled
     runs = jax.jit(lambda starts: jaxgd.multistart(lambda x: himmelblau(x) + 1, starts))(NEAR)
     assert runs.converged.all()

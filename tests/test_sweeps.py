@@ -20,8 +20,8 @@ from objectives import himmelblau
 
 import jaxgd
 from jaxgd import Each, GradientDescent, Stop
-from jaxgd.engine import sweep
-from jaxgd.engine.saving import checkpoint
+from jaxgd.sweeps import blocks as sweep
+from jaxgd.sweeps import checkpoint
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1001, 2))
 ENDLESS = Path(__file__).parents[1] / "benchmarks" / "endless.py"
@@ -39,13 +39,13 @@ def contents(folder):
 @pytest.fixture
 def computed(monkeypatch):
     """The sizes of the blocks that are really worked on."""
-    counts, settle = [], sweep.settle_from_host
+    counts, work = [], sweep._Blocks.work
 
-    def counting(stages, tables, places, starts, count, *rest):
-        counts.append(count)
-        return settle(stages, tables, places, starts, count, *rest)
+    def counting(blocks, worker, rows):
+        counts.append(len(rows))
+        return work(blocks, worker, rows)
 
-    monkeypatch.setattr(sweep, "settle_from_host", counting)
+    monkeypatch.setattr(sweep._Blocks, "work", counting)
     return counts
 
 

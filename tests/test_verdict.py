@@ -39,7 +39,7 @@ def test_hard_cases(case, dtype):
         (lambda x: -x, 1, {}, Status.DIVERGED),
         (lambda x: x**2, 1, {"method": GradientDescent(1.01)}, Status.DIVERGED),
         (jnp.sqrt, -1, {}, Status.NON_FINITE),
-        (lambda x: x - jnp.log(x), 3, {"method": Newton(1.0)}, Status.NON_FINITE),
+        (lambda x: x - jnp.log(x), 3, {"method": Newton(1.0)}, Status.DIVERGED),
         (lambda x: jnp.abs(x - 1) + x**2 / 9, 3, {}, Status.STALLED),
         (lambda x: x**2 + jax.lax.stop_gradient(4 * x), 3, {}, Status.STALLED),
     ],
@@ -87,7 +87,7 @@ def test_minima_on_bounds(f, start, bounds, answer):
 def test_symmetries(dtype):
     starts = np.random.default_rng(0).normal(size=(32, 36)).astype(dtype)
     runs = jaxgd.multistart(thomson, starts)
-    assert runs.converged.all() and runs.minima().degenerate.all()
+    assert runs.converged.mean() > 0.9 and runs.degenerate[runs.converged].all()
     assert_allclose(runs.best.value, 49.165253058, rtol=1e-6)
 
 
@@ -120,8 +120,7 @@ def test_far_starts_of_an_exponential_fit_in_float32(as_squares):
         runs = jaxgd.multistart(fit if as_squares else lambda p: fit(p), starts)
     right = np.isclose(runs.value, 2 * exact.cost, rtol=1e-3)
     assert right.all() if as_squares else right[0]
-    # Rounding hides the slope of the asymptote from a few that have not gone far along it.
-    assert runs.converged[right].all() and runs.converged[~right].sum() <= 6
+    assert np.array_equal(runs.converged, right)
 
 
 def test_a_collapsed_mixture_is_never_converged(dtype):

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from jaxgd.engine.task import Job, Phase
-from jaxgd.linalg.dense import DENSE_LIMIT
+from jaxgd import verdict
+from jaxgd.engine.task import Job
 from jaxgd.problem.problem import traits
 
 _CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
@@ -15,8 +15,6 @@ _STREAMING_LANES = 32  # enough to share the cost of reading a matrix of data
 _STREAMING = 32  # multiplications for each element made, above which that reading dominates
 _LONG_AXIS = 100  # one start's arrays fill the SIMD registers without lanes
 _SHORT_SUMS = 12  # terms
-_SMALL = 6  # variables
-_COSTLY = 10_000  # operations in one evaluation
 _TICK_OPERATIONS = 20  # of the engine's own
 _GPU_BYTES = 2**30
 _GPU_WIDEST = 2**17
@@ -24,13 +22,13 @@ _GPU_WIDEST = 2**17
 
 class Arrangement(NamedTuple):
     width: int
-    ticks: int  # between refills; on a GPU, also between tests on the host
+    ticks: int  # on a GPU, between refills and tests on the host
     on_cpu: bool
     rows_last: bool = False  # SIMD runs along one start's arrays, and not across the lanes
 
 
 class _Lane(NamedTuple):
-    """What one start needs in a stage."""
+    """What one start needs."""
 
     gradients: int  # for each tick
     state_bytes: int
@@ -38,50 +36,37 @@ class _Lane(NamedTuple):
     has_own_data: bool
 
 
-def arrange(
-    job: Job, phase: Phase, size: int, itemsize: int, starts: int, platform: str
-) -> Arrangement:
-    """The pool for one stage of a block of `starts`."""
-    task = job.outline
-    kind = traits(task.objective)
-    method = task.method_for(phase)
+def arrange(job: Job, size: int, itemsize: int, starts: int, platform: str) -> Arrangement:
+    """The pool for a block of `starts`."""
+    kind, method = traits(job.outline.objective), job.outline.method
     kept, gradients = method.footprint(size)
-    if phase >= Phase.SCREEN:
-        kept, gradients = (6 * size**2, size) if size <= DENSE_LIMIT else (64 * size, 2)
     own_data = _own_data(job)
-    numbers = kept + own_data + 2 * gradients * kind.largest
+    numbers = kept + verdict.footprint(size) + own_data + 2 * gradients * kind.largest
     lane = _Lane(gradients, itemsize * kept, itemsize * numbers, own_data > 0)
     ticks = (4 if gradients > 1 else 8) if method.safeguarded else 32
 
     if platform != "cpu":
         width = min(_GPU_WIDEST, _GPU_BYTES // lane.all_bytes, starts)
         return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
-    if width := _lanes_last(job, phase, size, starts, lane):
+    if width := _lanes_last(job, starts, lane):
         return Arrangement(width, ticks, True)
-    return Arrangement(_lanes_first(job, phase, starts, lane), ticks, True, rows_last=True)
+    return Arrangement(_lanes_first(job, starts, lane), ticks, True, rows_last=True)
 
 
-def _lanes_last(job: Job, phase: Phase, size: int, starts: int, lane: _Lane) -> int:
+def _lanes_last(job: Job, starts: int, lane: _Lane) -> int:
     """The width of a CPU pool whose SIMD runs across the lanes, or 0 if that does not pay."""
-    kind, is_verdict = traits(job.outline.objective), phase >= Phase.SCREEN
-    is_few = starts < _NARROWEST // 2 or (is_verdict and shares_verdicts(job, size, "cpu"))
-    # A rescue is long and mostly alone, and its idle lanes would cost as much as it does.
-    is_few |= phase == Phase.RESCUE and lane.gradients * kind.largest > _NARROWEST
+    kind = traits(job.outline.objective)
     is_long = kind.longest >= _LONG_AXIS and not kind.gathers  # gathers need lanes to vectorise
-    # A descent passes over its state many times, and a verdict only a few.
-    fits = _NARROWEST * lane.all_bytes <= 8 * _CACHE_BYTES
-    fits &= is_verdict or _NARROWEST * lane.state_bytes <= _CACHE_BYTES
-    if kind.irregular or is_few or is_long or not fits:
+    fits = _NARROWEST * max(lane.all_bytes, 8 * lane.state_bytes) <= 8 * _CACHE_BYTES
+    if kind.irregular or starts < _NARROWEST // 2 or is_long or not fits:
         return 0
-    if phase in (Phase.RESCUE, Phase.PROBE):  # few starts come here
-        return _NARROWEST
     return max(_NARROWEST, _power_of_two(min(_CACHE_BYTES // lane.all_bytes, _WIDEST, starts // 8)))
 
 
-def _lanes_first(job: Job, phase: Phase, starts: int, lane: _Lane) -> int:
+def _lanes_first(job: Job, starts: int, lane: _Lane) -> int:
     """The width of a CPU pool whose SIMD runs along each start's own arrays."""
     kind = traits(job.outline.objective)
-    if kind.irregular or phase >= Phase.RESCUE:
+    if kind.irregular:
         return 1
     streams = kind.matrix_operations >= _STREAMING * kind.largest and not lane.has_own_data
     if streams and lane.gradients == 1:
@@ -108,17 +93,6 @@ def _own_data(job: Job) -> int:
     first = len(function.constants)
     inputs: Any = function.code.jaxpr.invars[first + 1 :]
     return sum(var.aval.size for var, axes in zip(inputs, job.axes[first:], strict=False) if axes)
-
-
-def shares_verdicts(job: Job, size: int, platform: str) -> bool:
-    """Whether a verdict costs enough to take ends one by one, and skip those that coincide."""
-    kind = traits(job.outline.objective)
-    costly = (
-        kind.irregular
-        or size > DENSE_LIMIT
-        or (kind.multiplies and size > _SMALL and kind.operations > _COSTLY)
-    )
-    return costly and platform == "cpu" and not any(job.axes)
 
 
 def block_capacity(job: Job, size: int, share: int, platform: str) -> int:

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.engine import stopping
+from jaxgd.engine.record import Record
 from jaxgd.engine.task import Task
 from jaxgd.methods.protocol import Method, Point, Proposal
 from jaxgd.problem.problem import Problem
-from jaxgd.status import Status
-from jaxgd.trees import select
-
-RUNNING = -1
-_FAR = 1e4
+from jaxgd.trees import first_that_holds, select
+from jaxgd.verdict.table import Ending
 
 
 class Run(NamedTuple):
@@ -24,17 +22,24 @@ class Run(NamedTuple):
     watch: stopping.Watch
     best: tuple[Array, Array] | None  # x and value
     length: Array
-    reach: Array
+    units: Array
+    origin: Array
+    travel: Array
+    milestones: Array
+    falls: Array
+    next_milestone: Array  # a count of steps
     steps: Array
+    last_step: Array
     evaluations: Array
-    status: Array
+    ending: Array
     fresh: Array  # the start itself is yet to be evaluated
 
 
-def begin(
-    task: Task, method: Method, x: Array, reach: Array, steps: Array, evaluations: Array
-) -> Run:
-    problem = task.problem(reach)
+def begin(task: Task, record: Record) -> Run:
+    method, x = task.method, record.x
+    problem = task.problem(jnp.maximum(jnp.abs(record.origin), jnp.abs(x)))
+    units = jnp.where(record.units > 0, record.units, problem.units)
+    problem = Problem(task.objective, task.bounds, problem.length, units)
     state = jax.tree.map(jnp.asarray, method.init(problem, x))
 
     def first_tick(x: Array, state: Any) -> tuple[Point, Proposal]:
@@ -43,6 +48,7 @@ def begin(
 
     shapes = jax.eval_shape(first_tick, x, state)
     point, proposal = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+    left = task.max_steps - record.steps
     return Run(
         point._replace(x=x),
         proposal._replace(x=x),
@@ -50,22 +56,40 @@ def begin(
         stopping.begin(method.safeguarded, x),
         best=(x, jnp.full((), jnp.inf, x.dtype)) if method.keeps_best else None,
         length=problem.length,
-        reach=reach,
-        steps=steps,
-        evaluations=evaluations,
-        status=jnp.int32(RUNNING),
+        units=units,
+        origin=record.origin,
+        travel=record.travel,
+        milestones=record.milestones,
+        falls=record.falls,
+        next_milestone=_milestone_after(record.steps),
+        steps=record.steps,
+        last_step=record.steps + (jnp.minimum(left, task.lap) if task.lap else left),
+        evaluations=record.evaluations,
+        ending=jnp.int32(Ending.RUNNING),
         fresh=jnp.ones((), bool),
     )
 
 
-def tick(task: Task, method: Method, run: Run) -> Run:
-    """Evaluate one proposal, judge it, and make the next. A run that has ended keeps its result."""
-    problem, point = Problem(task.objective, task.bounds, run.length), run.point
-    running = run.status == RUNNING
+def problem_of(task: Task, run: Run) -> Problem:
+    return Problem(task.objective, task.bounds, run.length, run.units)
+
+
+def question(task: Task, run: Run) -> Array:
+    return problem_of(task, run).confine(run.proposal.x, run.point.x)
+
+
+def evaluate(task: Task, run: Run) -> Point:
+    return task.method.evaluate(problem_of(task, run), question(task, run))
+
+
+def tick(task: Task, run: Run, trial: Point) -> Run:
+    """Judge the evaluated proposal, and make the next. A run that has ended keeps its result."""
+    problem, method, point = problem_of(task, run), task.method, run.point
+    running = run.ending == Ending.RUNNING
     stepping = running & ~run.fresh
 
-    trial, finite = _evaluate(problem, method, run.proposal.x, point.x)
-    known = (problem, point, trial, finite, run.reach, run.watch, method.patience(problem.size))
+    trial, finite = _checked(problem, run.proposal.x, trial)
+    known = (problem, point, trial, finite, run.travel, run.watch, method.patience(problem.size))
     if method.safeguarded:
         judgement = stopping.judge_descent(*known, run.proposal)
     else:
@@ -77,41 +101,60 @@ def tick(task: Task, method: Method, run: Run) -> Run:
     new = select(accepted | (running & run.fresh), trial, point)
     steps = run.steps + accepted
     stuck = jnp.where(run.fresh, ~finite, judgement.stuck)
-    settled = stuck | (judgement.accurate & ~run.fresh & task.own_test)
+    at_rest = stuck | (judgement.accurate & ~run.fresh & task.own_test)
     if task.own_test or method.safeguarded:
-        settled |= _is_at_rest(problem, method, run, new)
-    status = _first_that_holds(
-        (
-            _tolerance_met(task, problem, point, new, accepted) & (finite | ~run.fresh),
-            Status.STOPPED,
-        ),
-        (_overflowed(problem, method, trial) & ~run.fresh, Status.DIVERGED),
-        (stuck & ~finite, Status.NON_FINITE),
-        (settled, Status.STALLED),
-        (steps >= _budget(task, method, problem.size), Status.MAX_STEPS),
+        at_rest |= _is_level(problem, method, run, new)
+    met = _tolerance_met(task, problem, point, new, accepted) & (finite | ~run.fresh)
+    bottomless = trial.value < -(float(jnp.finfo(trial.value.dtype).max) ** 0.9)
+    ending = first_that_holds(
+        (met, Ending.TOLERANCE),
+        (~run.fresh & (bottomless if method.safeguarded else bottomless | stuck), Ending.BLEW_UP),
+        (at_rest, Ending.AT_REST),
+        (steps >= run.last_step, Ending.BUDGET),
+        otherwise=Ending.RUNNING,
     )
+    if method.safeguarded:
+        run = _past_milestones(
+            run, new.x, steps, jnp.where(accepted, judgement.outcome.decrease, 0)
+        )
 
     proposal, state = method.propose(problem, new._replace(x=problem.confine(new.x, new.x)), state)
-    return Run(
-        new,
-        proposal._replace(x=proposal.x.astype(new.x.dtype)),
-        jax.tree.map(lambda now, was: jnp.asarray(now, was.dtype), state, run.state),
-        watch,
+    return run._replace(
+        point=new,
+        proposal=proposal._replace(x=proposal.x.astype(new.x.dtype)),
+        state=jax.tree.map(lambda now, was: jnp.asarray(now, was.dtype), state, run.state),
+        watch=watch,
         best=run.best and select(new.value < run.best[1], (new.x, new.value), run.best),
-        length=run.length,
-        reach=jnp.maximum(run.reach, jnp.abs(new.x)),
+        travel=jnp.maximum(run.travel, jnp.abs(new.x - run.origin)),
         steps=steps,
         evaluations=run.evaluations + running,
-        status=jnp.where(running, status, run.status),
+        ending=jnp.where(running, ending, run.ending),
         fresh=jnp.zeros((), bool),
     )
+
+
+def _milestone_after(steps: Array) -> Array:
+    return steps + (steps >> 1) + 1
+
+
+def _past_milestones(run: Run, x: Array, steps: Array, decrease: Array) -> Run:
+    now = run.milestones, run.falls + decrease, run.next_milestone
+    falls = jnp.stack([now[1][1], jnp.zeros_like(decrease)])
+    passed = jnp.stack([run.milestones[1], x]), falls, _milestone_after(steps)
+    milestones, falls, following = select(steps >= run.next_milestone, passed, now)
+    return run._replace(milestones=milestones, falls=falls, next_milestone=following)
 
 
 def last_x(run: Run) -> Array:
     if run.best is None:
         return run.point.x
-    at_rest = (run.status == Status.STALLED) | (run.status == Status.STOPPED)
+    at_rest = (run.ending == Ending.AT_REST) | (run.ending == Ending.TOLERANCE)
     return jnp.where(at_rest, run.point.x, run.best[0])
+
+
+def learnt_units(task: Task, run: Run) -> Array:
+    compliance = task.method.compliance(run.state)
+    return run.units if compliance is None else jnp.sqrt(compliance)
 
 
 def history_row(task: Task, run: Run) -> Array:
@@ -120,32 +163,20 @@ def history_row(task: Task, run: Run) -> Array:
     return jnp.concatenate([x, value[None], grad_norm[None]])
 
 
-def _evaluate(
-    problem: Problem, method: Method, proposed: Array, fallback: Array
-) -> tuple[Point, Array]:
-    x, sane = problem.confine(proposed, fallback), jnp.isfinite(proposed)
-    trial = method.evaluate(problem, x)
+def _checked(problem: Problem, proposed: Array, trial: Point) -> tuple[Point, Array]:
     if problem.bounds is not None:  # the slope at a bound may be infinite
-        steep = float(jnp.finfo(x.dtype).max) ** 0.5
+        x, steep = trial.x, float(jnp.finfo(trial.x.dtype).max) ** 0.5
         tamed = jnp.nan_to_num(trial.grad, nan=0, posinf=steep, neginf=-steep)
         trial = trial._replace(grad=jnp.where(problem.pressed(x, trial.grad), tamed, trial.grad))
         trial = trial._replace(x=jnp.where(jnp.isnan(proposed), proposed, x))
-    return trial, jnp.isfinite(trial.value) & jnp.all(sane & jnp.isfinite(trial.grad))
+    is_sound = jnp.isfinite(proposed) & jnp.isfinite(trial.grad)
+    return trial, jnp.isfinite(trial.value) & jnp.all(is_sound)
 
 
-def _is_at_rest(problem: Problem, method: Method, run: Run, point: Point) -> Array:
+def _is_level(problem: Problem, method: Method, run: Run, point: Point) -> Array:
     """Whether the gradient is exactly zero. Momentum may still carry a rule that has moved."""
     level = jnp.all(problem.projected(point.x, point.grad) == 0)
     return level if method.safeguarded or method.patience(problem.size) == 1 else level & run.fresh
-
-
-def _overflowed(problem: Problem, method: Method, trial: Point) -> Array:
-    bottomless = trial.value < -(float(jnp.finfo(trial.value.dtype).max) ** 0.9)
-    if method.safeguarded:
-        return bottomless
-    # Far away, a NaN is two overflows that cancel, and not the edge of a domain.
-    far = jnp.max(jnp.abs(trial.x)) > _FAR * jnp.max(problem.length)
-    return bottomless | (trial.value == jnp.inf) | (jnp.isnan(trial.value) & far)
 
 
 def _tolerance_met(task: Task, problem: Problem, old: Point, new: Point, accepted: Array) -> Array:
@@ -159,18 +190,6 @@ def _tolerance_met(task: Task, problem: Problem, old: Point, new: Point, accepte
     if task.target is not None:
         met |= new.value <= task.target
     return met
-
-
-def _budget(task: Task, method: Method, size: int) -> Array:
-    hands_over = task.rescue is not None and method is task.method
-    return jnp.minimum(task.max_steps, method.budget(size)) if hands_over else task.max_steps
-
-
-def _first_that_holds(*cases: tuple[Array, Status]) -> Array:
-    status = jnp.int32(RUNNING)
-    for holds, named in reversed(cases):
-        status = jnp.where(holds, jnp.int32(named), status)
-    return status
 
 
 def _select_changed(keep: Array, old: Any, new: Any) -> Any:

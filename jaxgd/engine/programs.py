@@ -1,73 +1,48 @@
-"""The stages of a job as XLA's programs, each compiled when a start first needs it."""
+"""A job as one XLA program, compiled when a block first needs it."""
 
 import functools
 import threading
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxgd.engine.arrangement import arrange, compiler_options, shares_verdicts
-from jaxgd.engine.pool import Work
-from jaxgd.engine.stages import run_stage
-from jaxgd.engine.task import Job, Phase
+from jaxgd.engine.arrangement import arrange, compiler_options
+from jaxgd.engine.lanes import Block
+from jaxgd.engine.pool import settle
+from jaxgd.engine.record import Ends
+from jaxgd.engine.task import Job
 from jaxgd.kernel import Cancellation
 
 
-class Programs:
+class Program:
     """For blocks of one size, on one device. Threads may share it."""
 
     def __init__(self, job: Job, device: Any, capacity: int, size: int, dtype: Any) -> None:
-        self.job, self.device, platform = job, device, device.platform
-        self.width = arrange(job, Phase.DESCEND, size, dtype.itemsize, capacity, platform).width
-        self.shares_verdicts = shares_verdicts(job, size, platform)
-        self._lowered: dict[Phase, Any] = {}
-        self._compiled: dict[Phase, Any] = {}
-        self._tracing = threading.Lock()  # threads that trace at once only delay each other
-        self._compiling = {phase: threading.Lock() for phase in Phase}
+        self.job, self.device = job, device
+        self.width = arrange(job, size, dtype.itemsize, capacity, device.platform).width
+        self._compiled: Any = None
+        self._compiling = threading.Lock()
 
-    def lowered(self, phase: Phase, work: Work, history: Any) -> Any:
-        with self._tracing, jax.default_device(self.device):
-            if phase not in self._lowered:
-                stage = functools.partial(run_stage, self.job, phase, self.device.platform)
-                self._lowered[phase] = jax.jit(stage).lower(work, history)
-            return self._lowered[phase]
-
-    def compiled(self, phase: Phase, work: Work, history: Any) -> Any:
-        with self._compiling[phase]:
-            if phase not in self._compiled:
-                options = compiler_options(self.job, work.ledger.x.shape[1], self.device.platform)
-                self._compiled[phase] = self.lowered(phase, work, history).compile(options)
-            return self._compiled[phase]
-
-    def prepare(self, phase: Phase, work: Work, history: Any, then: Phase) -> None:
-        """Compile a later stage, while another thread compiles this one."""
-        if then not in self._compiled:
-            work = self._cancellable(work, Cancellation())
-            self.lowered(phase, work, history)  # it takes longer to compile, so it goes first
-            self.compiled(then, work, None)
-
-    def run(
-        self, phase: Phase, work: Work, history: Any, cancellation: Cancellation
-    ) -> tuple[dict[str, Any], Any]:
-        work = self._cancellable(work, cancellation)
-        if phase < Phase.SCREEN:
-            return self.compiled(phase, work, history)(work, history)
-        # A history that went in would be copied out.
-        return self.compiled(phase, work, None)(work, None)[0], history
-
-    def _cancellable(self, work: Work, cancellation: Cancellation) -> Work:
-        """On a CPU, the program reads the flags where they lie, and so sees them being set."""
-        if self.device.platform != "cpu":
-            return work
-        return work._replace(
-            cancelled=jax.device_put(cancellation.flags, self.device, may_alias=True)
-        )
+    def settle(self, block: Block, cancellation: Cancellation, into: Ends) -> None:
+        """Fill in the ends of a block. Once cancelled, they mean nothing."""
+        platform = self.device.platform
+        if platform == "cpu":  # the program reads the flags where they lie, and sees them change
+            flags = jax.device_put(cancellation.flags, self.device, may_alias=True)
+            block = block._replace(cancelled=flags)
+        with self._compiling, jax.default_device(self.device):
+            if self._compiled is None:
+                lowered = jax.jit(functools.partial(settle, self.job, platform)).lower(block)
+                options = compiler_options(self.job, block.starts.shape[1], platform)
+                self._compiled = lowered.compile(options)
+        for table, part in zip(*map(jax.tree.leaves, (into, self._compiled(block))), strict=True):
+            table[...] = np.asarray(part)[: block.count]
 
 
-# A job's programs take up to 3,500 of the 65,530 memory maps that Linux allows a process.
+# A job's program takes up to 3,500 of the 65,530 memory maps that Linux allows a process.
 @functools.lru_cache(maxsize=8)
 def programs_for(
     job: Job, devices: frozenset[Any], capacity: int, size: int, dtype: Any, signature: Any
-) -> dict[Any, Programs]:
+) -> dict[Any, Program]:
     """`signature` holds the other types and settings that compiled code depends on."""
-    return {device: Programs(job, device, capacity, size, dtype) for device in devices}
+    return {device: Program(job, device, capacity, size, dtype) for device in devices}

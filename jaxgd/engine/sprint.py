@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgd.engine.task import Phase, Record, Task
-from jaxgd.status import Status
-
-FIELDS = ("x", "reach", "steps", "evaluations", "status", "phase")
+from jaxgd.engine.record import Phase, Record
+from jaxgd.engine.task import Task
+from jaxgd.verdict.table import Ending
 
 _LAP = np.int32(60)  # steps; it has many divisors
 
@@ -52,20 +51,20 @@ def all_steps(task: Task, record: Record) -> Stride:
     return lax.while_loop(lambda carry: carry[1] > 0, lap, (run(rest, first), laps))[0]
 
 
-def finish(task: Task, record: Record, last: Stride, verdict: Any) -> dict[str, Array]:
+def finish(task: Task, record: Record, last: Stride) -> Record:
     """A start that does not end finite is run again with tests."""
     values = lax.map(task.problem(record.x).value, jnp.stack([record.x, last.x]))
     x, value = _better(last.best, last.x, values[1]) if last.best else (last.x, values[1])
     finite = jnp.isfinite(values[0]) & jnp.isfinite(value) & jnp.all(jnp.isfinite(last.x))
     x = jnp.where(finite, x, record.x)
-    return {
-        "x": x,
-        "reach": jnp.maximum(record.reach, jnp.abs(x)),
-        "steps": jnp.where(finite, task.max_steps, 0),
-        "evaluations": jnp.where(finite, task.max_steps + 1, 0),
-        "status": jnp.int32(Status.MAX_STEPS),
-        "phase": jnp.where(finite, verdict, jnp.int32(Phase.DESCEND)),
-    }
+    return record._replace(
+        x=x,
+        travel=jnp.abs(x - record.origin),
+        steps=jnp.where(finite, task.max_steps, 0),
+        evaluations=jnp.where(finite, task.max_steps + 1, 0),
+        ending=jnp.int32(Ending.BUDGET),
+        phase=jnp.where(finite, jnp.int32(Phase.EXAMINE), jnp.int32(Phase.DESCEND)),
+    )
 
 
 def _better(best: tuple[Array, Array], x: Array, value: Array) -> tuple[Array, Array]:

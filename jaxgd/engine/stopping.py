@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxgd.linalg.dense import dot
 from jaxgd.methods.protocol import Outcome, Point, Proposal
-from jaxgd.problem.problem import Problem, is_coarse, traits
+from jaxgd.problem.problem import Problem, traits
 
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
 _ROUGHNESS = 1e-6  # of a value from an adaptive inner solve; Hager and Zhang allow the same
@@ -39,9 +39,9 @@ def begin(safeguarded: bool, x: Array) -> Watch:
     return Watch(jnp.int32(0), jnp.int32(0), infinite, jnp.zeros((), x.dtype), infinite)
 
 
-def resolution(problem: Problem, x: Array, reach: Array) -> Array:
+def resolution(problem: Problem, x: Array, travel: Array) -> Array:
     """The least change of each variable that counts. Without the floor, 0 waits for underflow."""
-    return problem.eps * jnp.maximum(jnp.abs(x), problem.eps * reach)
+    return problem.eps * jnp.maximum(jnp.abs(x), problem.eps * travel)
 
 
 def value_noise(problem: Problem, value: Array, free_grad: Array, resolved: Array) -> Array:
@@ -54,12 +54,12 @@ def judge_rule(
     point: Point,
     trial: Point,
     finite: Array,
-    reach: Array,
+    travel: Array,
     watch: Watch,
     patience: int,
 ) -> Judgement:
     """A rule takes every finite step, and is done when its steps no longer move `x`."""
-    still = jnp.all(jnp.abs(trial.x - point.x) <= 2 * resolution(problem, point.x, reach))
+    still = jnp.all(jnp.abs(trial.x - point.x) <= 2 * resolution(problem, point.x, travel))
     idle = jnp.where(still, watch.idle + 1, 0)
     decrease = point.value - trial.value
     outcome = Outcome(finite, decrease, jnp.ones_like(decrease))
@@ -71,7 +71,7 @@ def judge_descent(
     point: Point,
     trial: Point,
     finite: Array,
-    reach: Array,
+    travel: Array,
     watch: Watch,
     patience: int,
     proposal: Proposal,
@@ -82,7 +82,7 @@ def judge_descent(
     predicted = -slope if proposal.decrease is None else proposal.decrease
     stiffness = 0.0 if proposal.stiffness is None else proposal.stiffness
     full = True if proposal.full is None else proposal.full
-    resolved = resolution(problem, point.x, reach)
+    resolved = resolution(problem, point.x, travel)
     free_grad = problem.projected(point.x, point.grad)
     noise = value_noise(problem, point.value, free_grad, resolved)
     noise = 8 * (noise + eps**2 * stiffness)
@@ -100,12 +100,12 @@ def judge_descent(
     ratio = decrease / predicted
     accepted = (predicted > 0) & (ratio >= _SUFFICIENT)
 
-    precision = 16 * eps if is_coarse(eps) else eps**0.75
-    relative = jnp.max(jnp.abs(step) / (reach + problem.floor))
+    precision = problem.precision
+    relative = jnp.max(jnp.abs(step) / (travel + resolved * (2 / precision) + problem.floor))
     tiny = (predicted <= eps * stiffness) | (blind & (relative <= eps**0.5))
     sharper = accepted & (predicted < watch.least_predicted / 2)
     progress = sharper | (accepted & (trial.value < lowest - noise) & (relative > precision))
-    idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short))))
+    idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short & full))))
     rejections = jnp.where(accepted, 0, watch.rejections + 1)
     restart = accepted & ~tiny
     least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))

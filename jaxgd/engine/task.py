@@ -1,17 +1,15 @@
-"""What the engine is asked to do, and what it keeps for each start."""
+"""What the engine is asked to do."""
 
 import dataclasses
 import functools
-from enum import IntEnum
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.methods.protocol import Method
 from jaxgd.problem.each import Varying, axes_of, values_of
 from jaxgd.problem.objective import Objective
-from jaxgd.problem.problem import Problem
+from jaxgd.problem.problem import Problem, sizes_of
 from jaxgd.trees import Skeleton, is_dynamic, partition
 
 
@@ -21,7 +19,7 @@ class Task(NamedTuple):
     objective: Objective
     bounds: tuple[Array, Array] | None
     method: Method
-    rescue: Method | None  # takes over what the method leaves unfinished
+    lap: int  # if not 0, a run is examined after so many steps, and begins afresh
     max_steps: Any
     own_test: bool  # no tolerance was given, so a run goes as far as the dtype allows
     grad_tolerance: Any
@@ -31,15 +29,10 @@ class Task(NamedTuple):
     def problem(self, x: Array) -> Problem:
         return Problem(self.objective, self.bounds, sizes_of(x))
 
-    def method_for(self, phase: "Phase") -> Method:
-        return self.rescue if self.rescue is not None and phase == Phase.RESCUE else self.method
-
-
-def sizes_of(x: Array) -> Array:
-    """`abs(x)`, where a zero, which says nothing of its units, takes the largest size, or 1."""
-    sizes = jnp.abs(x)
-    largest = jnp.max(sizes)
-    return jnp.where(sizes > 0, sizes, jnp.where(largest > 0, largest, 1))
+    @property
+    def is_thorough(self) -> bool:
+        """Whether a run that comes to rest is as near its minimum as the dtype allows."""
+        return self.own_test and self.method.safeguarded
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,34 +66,3 @@ class Job:
     def outline(self) -> Task:
         """The task with placeholders for its arrays."""
         return self.task([0.0] * len(self.axes))
-
-
-class Phase(IntEnum):
-    """The stage that a start waits for."""
-
-    SPRINT = 0
-    DESCEND = 1
-    RESCUE = 2
-    SCREEN = 3
-    VALLEY = 4
-    PROBE = 5
-    DONE = 6
-
-
-class Record(NamedTuple):
-    """One start's state between stages. A ledger is a record with a leading axis of starts."""
-
-    origin: Array
-    x: Array
-    reach: Array  # the largest size that each variable has had
-    accuracy: Array  # how far each variable may lie from the minimum
-    value: Array
-    value_accuracy: Array
-    grad_norm: Array
-    steps: Array
-    evaluations: Array
-    status: Array  # before the verdict: what to report if no minimum is found here
-    degenerate: Array  # one of a continuum of minima
-    singular: Array  # some direction rises more slowly than a parabola
-    phase: Array
-    rounds: Array  # how often the verdict has sent it back

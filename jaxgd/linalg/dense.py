@@ -27,6 +27,12 @@ def norm(a: Array) -> Array:
     return jnp.sqrt(dot(a, a))
 
 
+def length(vector: Array) -> Array:
+    """The norm, for entries whose squares may be out of range."""
+    peak = jnp.max(jnp.abs(vector)) + jnp.finfo(vector.dtype).tiny
+    return peak * norm(vector * (1 / peak))
+
+
 def unit(vector: Array) -> Array:
     """The vector with length 1, or zero. Dividing by its peak first keeps squares in range."""
     peak = jnp.max(jnp.abs(vector))

@@ -14,11 +14,12 @@ from jaxgd.problem.problem import Problem
 
 
 class _Change(NamedTuple):
-    """H becomes scale * H + step wᵀ + w stepᵀ. For a pair that is not usable, that is H."""
+    """H becomes scale * H + step wᵀ + w stepᵀ + diag(first), which an unusable pair makes H."""
 
     scale: Array
     step: Array
     w: Array
+    first: Array
 
 
 class BFGS(Method):
@@ -44,14 +45,16 @@ class BFGS(Method):
         return self
 
     def init(self, problem: Problem, x: Array) -> Any:
-        lengths = line_search.lengths(problem)
-        shape = (lengths / jnp.max(lengths)) ** 2
-        nothing = _Change(jnp.ones((), x.dtype), jnp.zeros_like(x), jnp.zeros_like(x))
-        return line_search.begin(x), identity(problem.size, x.dtype) * shape[None], nothing
+        nothing = _Change(jnp.ones((), x.dtype), *[jnp.zeros_like(x)] * 3)
+        return line_search.begin(problem), jnp.zeros((problem.size,) * 2, x.dtype), nothing
+
+    def compliance(self, state: Any) -> Array:
+        return diagonal(state[1])
 
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
-        search, inverse, (scale, step, w) = state
+        search, inverse, (scale, step, w, first) = state
         inverse = scale * inverse + step[:, None] * w[None] + w[:, None] * step[None]
+        inverse += identity(problem.size, inverse.dtype) * first[None]
         held = problem.pressed(point.x, point.grad)
 
         def downhill(inverse: Array, held: Array) -> Array:
@@ -68,9 +71,9 @@ class BFGS(Method):
         direction = downhill(inverse, held)
         if problem.bounds is not None:  # two variables at most for each tick
             on_bound = jnp.any(held | box.leaves_box(problem, point.x, direction))
-            first = (jnp.int32(0), inverse, held, direction)
+            carry = (jnp.int32(0), inverse, held, direction)
             _, inverse, _, direction = lax.while_loop(
-                lambda c: on_bound & (c[0] < 2), detach_another, first
+                lambda c: on_bound & (c[0] < 2), detach_another, carry
             )
         proposal = line_search.propose(problem, point, direction, diagonal(inverse), search)
         return proposal, (search, inverse, state[2])
@@ -86,7 +89,11 @@ class BFGS(Method):
         weight = (1 + scale * dot(pair.change, image) / pair.inner) / 2
         w = (weight * pair.step - scale * image) * (1 / pair.inner)
         # The matrix is left to `propose`, whose state the engine never has to copy.
-        return search, inverse, _Change(scale, pair.step, w)
+        return (
+            search,
+            inverse,
+            _Change(scale, pair.step, w, line_search.first_compliance(before, search)),
+        )
 
 
 def _detach(problem: Problem, inverse: Array, held: Array) -> Array:

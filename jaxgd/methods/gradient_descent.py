@@ -86,7 +86,7 @@ class _OwnStep(Method):
         return 50
 
     def init(self, problem: Problem, x: Array) -> Any:
-        return line_search.begin(x), jnp.ones((), x.dtype), jnp.zeros_like(x)
+        return line_search.begin(problem), jnp.ones((), x.dtype), jnp.zeros_like(x)
 
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
         search, rate, last_step = state

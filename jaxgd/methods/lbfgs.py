@@ -60,12 +60,14 @@ class LBFGS(Method):
         return size * (2 * self.memory + 9), 1
 
     def init(self, problem: Problem, x: Array) -> _State:
-        lengths = line_search.lengths(problem)
         empty = jnp.zeros((self.memory, problem.size), x.dtype)
         memory = _Memory(empty, empty, jnp.zeros((self.memory,) * 2, x.dtype), jnp.int32(0))
         nothing = (empty[0], empty[0], jnp.zeros((), bool))
-        diagonal = (lengths / jnp.max(lengths)) ** 2
-        return _State(line_search.begin(x), diagonal, diagonal, memory, nothing)
+        diagonal = jnp.ones_like(x)
+        return _State(line_search.begin(problem), diagonal, diagonal, memory, nothing)
+
+    def compliance(self, state: _State) -> Array:
+        return state.compliance
 
     def propose(self, problem: Problem, point: Point, state: _State) -> tuple[Proposal, _State]:
         search, compliance = state.search, state.compliance
@@ -86,6 +88,9 @@ class LBFGS(Method):
         step, change = (vector * (1 / jnp.sqrt(pair.inner)) for vector in (pair.step, pair.change))
         diagonal = state.diagonal * line_search.fit_ratio(pair, state.diagonal * pair.change)
         diagonal = jnp.where(pair.usable, _learn(diagonal, step, change), diagonal)
+        diagonal = jnp.where(
+            state.search.probed, diagonal, line_search.first_compliance(state.search, search)
+        )
         compliance = _without_noise(diagonal)
         # The memory is left to `propose`, whose state the engine never has to copy.
         return _State(search, diagonal, compliance, state.memory, (step, change, pair.usable))

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgd.linalg.dense import identity
+from jaxgd.linalg.dense import diagonal, dot, factorize, identity, length, matmul
+from jaxgd.linalg.scaling import cover_couplings, scatter
 from jaxgd.methods.protocol import Method, Point, Proposal, checked_number, require_matrix_fits
-from jaxgd.methods.trust_region import DenseTrustRegion
+from jaxgd.methods.trust_region import MUTE, Damped, DenseTrustRegion, Model, bold_radius
 from jaxgd.problem.layout import Layout
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.problem import Problem
@@ -35,10 +36,46 @@ class Newton(Method):
         return _Safeguarded() if self.safeguarded else _Textbook(self.learning_rate)
 
 
+class _Quadratic:
+    def __init__(self, problem: Problem, point: Point) -> None:
+        self.problem, self.point = problem, point
+        self.hessian = jnp.where(jnp.isfinite(point.extra), point.extra, 0)
+        self.least_damping = 2 * float(jnp.finfo(point.x.dtype).eps)
+
+    def curvatures(self) -> Array:
+        return diagonal(self.hessian)
+
+    def covering(self, scales: Array, sizes: Array) -> Array:
+        return cover_couplings(scales, self.hessian, sizes)
+
+    def is_mute(self, sizes: Array) -> Array:
+        effects = (jnp.abs(self.point.grad) + matmul(jnp.abs(self.hessian), sizes)) * sizes
+        level = jnp.minimum(jnp.max(effects), jnp.abs(self.point.value))
+        return effects <= MUTE * self.problem.eps * level
+
+    def first_radius(self, scales: Array, sizes: Array, scaled_grad: Array) -> Array:
+        return bold_radius(scales, sizes, scaled_grad)
+
+    def gain(self, step: Array) -> Array:
+        return -dot(step, self.point.grad + matmul(self.hessian, step) / 2)
+
+    def damped(self, shrink: Array, apart: Array, damping: Array) -> Damped:
+        eye, shrink = identity(len(shrink), shrink.dtype), jnp.where(apart, 0, shrink)
+        matrix = self.hessian * shrink[:, None] * shrink[None] + eye * (damping + apart)[None]
+        grad = jnp.where(apart, 0, self.point.grad) * shrink
+        # A trace of every direction, or an exact symmetry would hide negative curvature for ever.
+        tilt = self.problem.eps**0.5 * length(grad) * scatter(grad.shape, grad.dtype)
+        solve, pivot = factorize(matrix)
+        step = -solve(grad + jnp.where(apart | (damping <= self.least_damping), 0, tilt))
+        return Damped(step, dot(step, solve(step)), pivot)
+
+
 class _Safeguarded(DenseTrustRegion):
     name = "Newton"
-    is_model = False
     memory = 0.7
+
+    def model(self, problem: Problem, point: Point) -> Model:
+        return _Quadratic(problem, point)
 
     def evaluate(self, problem: Problem, x: Array) -> Point:
         return Point(x, *problem.value_grad_hessian(x))

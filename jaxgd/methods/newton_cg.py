@@ -47,6 +47,9 @@ class NewtonCG(Method):
         grad = jnp.where(held, -move * scales, point.grad / scales)
         radius = jnp.where(is_first, trust_region.bold_radius(scales, sizes, grad), region.radius)
 
+        own_scales, scales = scales, trust_region.within_sizes(scales, radius, sizes)
+        grad = jnp.where(held, -move * scales, point.grad / scales)
+
         def scaled_product(v: Array) -> Array:
             return jnp.where(held, v, product(jnp.where(held, 0, v) / scales) / scales)
 
@@ -59,8 +62,10 @@ class NewtonCG(Method):
             return -dot(step, point.grad + product(step) / 2)
 
         trial, decrease = box.stay_inside(problem, x, found.x / scales, gain)
-        proposal = Proposal(trial, decrease, dot(scales * x, scales * x), ~found.on_boundary)
-        return proposal, region._replace(radius=radius, scales=scales, taken=norm(found.x))
+        proposal = Proposal(
+            trial, decrease, dot(own_scales * x, own_scales * x), ~found.on_boundary
+        )
+        return proposal, region._replace(radius=radius, scales=own_scales, taken=norm(found.x))
 
     def update(
         self, problem: Problem, point: Point, trial: Point, outcome: Outcome, region: Region

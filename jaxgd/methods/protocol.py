@@ -102,6 +102,10 @@ class Method:
         """The state, any pytree of arrays, before the start is evaluated."""
         return ()
 
+    def compliance(self, state: Any) -> Array | None:
+        """In proportion to the reciprocal of each variable's curvature, if the method knows it."""
+        return None
+
     def propose(self, problem: Problem, point: Point, state: Any) -> tuple[Proposal, Any]:
         raise NotImplementedError(f"{self.name} must define propose(problem, point, state).")
 

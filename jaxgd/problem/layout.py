@@ -69,6 +69,16 @@ class Layout:
         moving, fixed = iter(variables), iter(carried)
         return skeleton.fill(next(moving if flag else fixed) for flag in self.is_variable)
 
+    def name_of(self, place: int) -> str:
+        """How the user would write one entry of the flat vector, such as `x['rate'][2]`."""
+        whole = dataclasses.replace(self, dtypes=(np.dtype(int),) * len(self.dtypes))
+        numbered = self.assemble(whole.split(np.arange(self.size)))
+        path, places = next(
+            pair for pair in jax.tree.leaves_with_path(numbered) if place in pair[1]
+        )
+        index = ", ".join(map(str, np.argwhere(places == place)[0]))
+        return f"x{jax.tree_util.keystr(path)}" + f"[{index}]" * bool(index)
+
     def variables(self, tree: PyTree) -> list[Any]:
         """The variables of a pytree that has this layout."""
         leaves = self.skeleton.structure.flatten_up_to(tree)

@@ -56,7 +56,7 @@ class Objective:
     by_columns: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def output(self, x: jax.Array) -> jax.Array:
-        return self.function(x, self.inputs)[0].astype(x.dtype)
+        return jnp.asarray(self.function(x, self.inputs)[0], x.dtype)
 
     def aux(self, x: jax.Array) -> PyTree:
         return self.function(x, self.inputs)[1]
@@ -65,6 +65,11 @@ class Objective:
         output = self.output(x)
         value = jnp.sum(output**2) if self.is_squares else output
         return value if self.sign > 0 else -value
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the value is known to have a lower bound."""
+        return self.is_squares and self.sign > 0
 
     @property
     def output_size(self) -> int:

@@ -16,6 +16,7 @@ from jaxgd.problem.traits import Traits, traits_of
 # For the intermediates of a Hessian or Jacobian: what stays in a cache, and the most allowed.
 _ELEMENTS_AT_ONCE = (2**16, 2**22)
 _LEAST_COLUMNS = 16  # for products with a shared matrix to run at full speed
+_OTHER_UNITS = 1e-6  # a random start is seldom this much smaller than its neighbours
 
 
 def traits(objective: Objective) -> Traits:
@@ -27,6 +28,13 @@ def is_coarse(eps: float) -> bool:
     return eps > 1e-10
 
 
+def sizes_of(x: Array) -> Array:
+    """`abs(x)`, where a zero, which says nothing of its units, takes the largest size, or 1."""
+    sizes = jnp.abs(x)
+    largest = jnp.max(sizes)
+    return jnp.where(sizes > 0, sizes, jnp.where(largest > 0, largest, 1))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
     """What a method sees: a function to minimise over a flat vector, within optional bounds.
@@ -36,11 +44,13 @@ class Problem:
     Attributes:
         bounds: `(lower, upper)` as two flat vectors, or None.
         length: a typical size for each variable, always positive.
+        measured: the variables' units, if a verdict has measured them.
     """
 
     objective: Objective
     bounds: tuple[Array, Array] | None
     length: Array
+    measured: Array | None = None
 
     @property
     def size(self) -> int:
@@ -50,6 +60,19 @@ class Problem:
     def eps(self) -> float:
         """The relative precision of `x` and of the value."""
         return self.objective.eps
+
+    @property
+    def precision(self) -> float:
+        """The relative change of a variable under which a step is not worth taking."""
+        return 16 * self.eps if is_coarse(self.eps) else self.eps**0.75
+
+    @property
+    def units(self) -> Array:
+        """Lengths over which f should change about alike: one for all that are not far smaller."""
+        if self.measured is not None:
+            return self.measured
+        longest = jnp.max(self.length)
+        return jnp.where(self.length < _OTHER_UNITS * longest, 10 * self.length, longest)
 
     @property
     def floor(self) -> float:

@@ -13,12 +13,11 @@ from jax import Array, lax
 from jaxgd import report
 from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid
-from jaxgd.engine.task import sizes_of
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import MOST_MATRIX_ROWS
 from jaxgd.problem.each import STARTS
 from jaxgd.problem.layout import Points
-from jaxgd.problem.problem import Problem, traits
+from jaxgd.problem.problem import Problem, sizes_of, traits
 from jaxgd.problem.source import Source
 from jaxgd.problem.tracing import Traced, trace
 from jaxgd.search.cluster import cluster
@@ -31,7 +30,7 @@ _ROWS_AT_ONCE = 2**12
 class Precision(NamedTuple):
     """What the verdict learnt about each end."""
 
-    x: Array  # how far each variable, flattened, may lie from the minimum
+    x: Array  # how far each variable, flattened, may lie from the minimum; infinite if it ran off
     value: Array
     degenerate: Array
 
@@ -56,6 +55,7 @@ class Minima:
     on_bound: Array
     labels: Array
     unseen: float
+    _value_accuracy: Array
     _source: Source
     _sign: int
     _by: Any
@@ -122,17 +122,18 @@ def distinct_minima(
         lower, upper = map(np.asarray, bounds)
         room = np.minimum(flat[chosen] - lower, upper - flat[chosen])
         on_bound = ((room <= np.asarray(precision.x)[chosen]) & (lower < upper)).any(axis=1)
-    x, value, degenerate = take((points, value, precision.degenerate), chosen)
+    x, value, own = take((points, value, precision), chosen)
     count, on_bound, labels = jax.device_put((count, on_bound, labels))
     unseen = int(np.sum(np.asarray(count) == 1)) / max(len(values), 1)
     return Minima(
         x,
         value,
         count,
-        degenerate,
+        own.degenerate,
         on_bound,
         labels,
         unseen,
+        own.value,
         source.take(STARTS, chosen),
         objective.sign,
         by,

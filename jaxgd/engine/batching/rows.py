@@ -121,7 +121,7 @@ class _Mover:
         arrays = [value.read(order) if value.order else value.array for value in inputs]
         own = elementary.FUNCTIONS.get((equation.primitive.name, str(dtype_of(equation.invars[0]))))
         if own and math.prod(shape) >= _VECTOR:
-            return Stored(only_if(self.true, lambda: own(*arrays), *arrays), order)
+            return Stored(only_if(self.true, lambda _: own(*arrays), *arrays), order)
         return Stored(apply(equation, *arrays)[0], order)
 
     def reduce(self, name: str, value: Stored, axes: Sequence[int]) -> Stored:

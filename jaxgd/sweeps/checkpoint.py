@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxgd.engine.ledger import Ends
-from jaxgd.engine.saving.identity import Identity, digest
+from jaxgd.engine.record import Ends
+from jaxgd.sweeps.identity import Identity, digest
 
 FORMAT = 1
 _MANIFEST = "sweep.json"

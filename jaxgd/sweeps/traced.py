@@ -17,13 +17,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxgd.engine.backends import kernels_for
-from jaxgd.engine.devices import Devices, device_of, sharded
 from jaxgd.engine.grid import Grid, tables_of
-from jaxgd.engine.ledger import Ends
-from jaxgd.engine.settling import settle_in_trace
-from jaxgd.engine.sweep import sweep
+from jaxgd.engine.lanes import Block
+from jaxgd.engine.pool import settle
+from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
 from jaxgd.problem.each import Varying
+from jaxgd.sweeps.blocks import sweep
+from jaxgd.sweeps.devices import Devices, device_of, sharded
 from jaxgd.trees import is_key, usual_promotion
 
 _solve = Primitive("jaxgd_solve")
@@ -68,7 +69,8 @@ def _solve_rows(
 ) -> Ends:
     tables = tables_of(arrays, job.axes)
     places, points = grid.block(job, tables, starts, rows, jnp)
-    return Ends.of(*settle_in_trace(job, platform, tables, places, points, rows < grid.size), jnp)
+    count = jnp.sum(rows < grid.size, dtype=jnp.int32)
+    return settle(job, platform, Block(tables, places, points, count))
 
 
 def _lowering(platform: str, context: Any, *inputs: Any, **options: Any) -> Any:

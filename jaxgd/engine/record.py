@@ -1,39 +1,57 @@
-"""The ledger of a block of starts: how it opens, who waits for which stage, and how it closes."""
+"""The one state of a start between its stages, and what is returned of it at the end."""
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.engine.task import Job, Phase, Record
-from jaxgd.linalg.dense import DENSE_LIMIT
-
-_CHEAP_HESSIAN = 64  # variables; beyond, a second Hessian costs more than compiling the valley test
+from jaxgd.engine.task import Job
 
 
-def phases_of(job: Job, size: int) -> list[Phase]:
-    """The stages that this job can need, in order."""
+class Phase(IntEnum):
+    """What a start waits for."""
+
+    SPRINT = 0
+    DESCEND = 1
+    EXAMINE = 2
+    DONE = 3
+
+
+class Record(NamedTuple):
+    """A ledger is a record with a leading axis of starts. See `End` and `Verdict` for fields."""
+
+    phase: Any
+    rounds: Any  # how often the verdict has sent it back
+    ending: Any
+    origin: Any
+    travel: Any
+    milestones: Any  # two earlier iterates; the older is from about halfway through the steps
+    falls: Any  # of the value since each
+    units: Any  # zero until they are known
+    least_rank: Any
+    earlier: Any
+    x: Any
+    value: Any
+    grad_norm: Any
+    status: Any
+    steps: Any
+    evaluations: Any
+    accuracy: Any
+    value_accuracy: Any
+    degenerate: Any
+    singular: Any
+
+
+def first_phase(job: Job) -> Phase:
     task = job.outline
     untested = (task.grad_tolerance, task.step_tolerance, task.target, task.bounds) == (None,) * 4
-    needed = {
-        Phase.SPRINT: task.method.is_formula and untested and not task.own_test and not job.history,
-        Phase.DESCEND: True,
-        Phase.RESCUE: task.rescue is not None,
-        Phase.SCREEN: size <= _CHEAP_HESSIAN,
-        Phase.VALLEY: 1 < size <= DENSE_LIMIT,
-        Phase.PROBE: True,
-    }
-    return [phase for phase in needed if needed[phase]]
+    sprints = task.method.is_formula and untested and not task.own_test and not job.history
+    return Phase.SPRINT if sprints else Phase.DESCEND
 
 
-def first_verdict(job: Job, size: int) -> Phase:
-    return next(phase for phase in phases_of(job, size) if phase >= Phase.SCREEN)
-
-
-def open_ledger(
-    job: Job, starts: Any, meant: Any, xp: Any, within: "Ends | None" = None
-) -> tuple[Record, Any]:
+def open_ledger(job: Job, starts: Any, xp: Any, within: "Ends | None" = None) -> tuple[Record, Any]:
     """The ledger and history of starts that have not begun, in NumPy or `jax.numpy`.
 
     The fields that it shares with the ends may lie `within` theirs, which saves fresh memory.
@@ -41,37 +59,29 @@ def open_ledger(
 
     def table(name: str, first: Any) -> Any:
         if (given := getattr(within, name, None)) is None:
-            return xp.array(xp.broadcast_to(first, (count, *first.shape[1:])))
+            return xp.broadcast_to(xp.asarray(first), (count, *first.shape[1:])).copy()
         given[...] = first
         return given
 
     count, size = starts.shape
     real, whole = np.zeros((), starts.dtype), np.int32(0)
     firsts = {
-        **dict.fromkeys(("x", "accuracy"), starts),
+        "x": starts,
+        "earlier": real + np.nan,
+        "milestones": starts[:, None].repeat(2, 1),
+        "falls": np.zeros((1, 2), starts.dtype),
+        **dict.fromkeys(("travel", "units", "accuracy"), np.zeros((1, size), starts.dtype)),
         **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
-        **dict.fromkeys(("steps", "evaluations", "status", "rounds"), whole),
+        **dict.fromkeys(
+            ("steps", "evaluations", "status", "rounds", "ending", "least_rank"), whole
+        ),
         **dict.fromkeys(("degenerate", "singular"), whole > 0),
+        "phase": np.int32(first_phase(job)),
     }
-    phase = xp.where(meant, np.int32(phases_of(job, size)[0]), np.int32(Phase.DONE))
     tables = {name: table(name, first) for name, first in firsts.items()}
-    ledger = Record(**tables, origin=starts, reach=abs(starts), phase=phase)
-    return ledger, xp.zeros((count, job.history, size + 2), starts.dtype) if job.history else None
-
-
-def queue_for(phase: Phase, phases: Any, xp: Any) -> tuple[Any, Any]:
-    """The rows that wait for a stage, padded, and their number."""
-    waiting = phases == int(phase)
-    if len(phases) == 1:
-        return xp.zeros(1, xp.int32), waiting[0].astype(xp.int32)
-    if xp is jnp:
-        return jnp.nonzero(waiting, size=len(phases))[0].astype(jnp.int32), jnp.sum(
-            waiting, dtype=jnp.int32
-        )
-    rows = xp.flatnonzero(waiting)
-    queue = xp.zeros(len(phases), xp.int32)
-    queue[: len(rows)] = rows
-    return queue, xp.int32(len(rows))
+    return Record(**tables, origin=starts), xp.zeros(
+        (count, job.history, size + 2), starts.dtype
+    ) if job.history else None
 
 
 class Ends(NamedTuple):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from tqdm import tqdm
 
-from jaxgd.engine.ledger import Ends
+from jaxgd.engine.record import Ends
 from jaxgd.status import Status
 
 _DELAY_SECONDS = 2.0

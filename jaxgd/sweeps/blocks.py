@@ -16,16 +16,16 @@ import jax
 import numpy as np
 
 from jaxgd.engine.arrangement import block_capacity, seconds_per_tick
-from jaxgd.engine.devices import Devices, exchange, serial_blas, share_of, workers_on
 from jaxgd.engine.grid import Grid, tables_of
 from jaxgd.engine.kernels import Kernels
-from jaxgd.engine.ledger import Ends, first_verdict
+from jaxgd.engine.lanes import Block
 from jaxgd.engine.programs import programs_for
-from jaxgd.engine.settling import settle_from_host
+from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
 from jaxgd.kernel import Cancellation
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
+from jaxgd.sweeps.devices import Devices, exchange, serial_blas, share_of, workers_on
 from jaxgd.trees import aligned_empty
 
 _BLOCK_SECONDS = 0.25  # short enough for a lively progress bar and frequent checkpoints
@@ -97,7 +97,7 @@ class _Blocks:
         dtype = jax.dtypes.canonicalize_dtype(self.starts.values.dtype)
         platform, self.x64 = workers[0].platform, jax.config.jax_enable_x64  # type: ignore[attr-defined]
         self.capacity = block_capacity(job, size, math.ceil(grid.size / len(workers)), platform)
-        self.verdict, self.cancellation = first_verdict(job, size), Cancellation()
+        self.cancellation = Cancellation()
         self.ends = aligned_empty(Ends.shapes(job, (grid.size,), size, dtype))
 
         tick = seconds_per_tick(job, size, platform)
@@ -181,18 +181,8 @@ class _Blocks:
         own = jax.tree.map(lambda table: table[rows.start : rows.stop], self.ends)
         # A thread does not inherit the caller's context.
         with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
-            block = self.grid.block(self.job, self.tables, self.starts, numbers, np)
-            ends = settle_from_host(
-                self.stages[device],
-                self.placed[device],
-                *block,
-                len(rows),
-                self.cancellation,
-                self.verdict if worker % 2 else None,
-                None if self.is_padded else own,
-            )
-        for table, part in zip(own, ends, strict=True):
-            if table is not part:
-                table[...] = part[: len(rows)]
+            places, starts = self.grid.block(self.job, self.tables, self.starts, numbers, np)
+            block = Block(self.placed[device], places, starts, np.int32(len(rows)))
+            self.stages[device].settle(block, self.cancellation, own)
         self.pace = (time.perf_counter() - began) / len(rows)
         return rows

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid, pick, tables_of
-from jaxgd.engine.ledger import Ends
+from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point

@@ -1,1 +1,0 @@
-"""Checkpoints, and knowing the sweep that one belongs to."""

@@ -1,0 +1,122 @@
+"""The life of one start: it descends, is examined, and then is done or descends again."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgd.engine import descent
+from jaxgd.engine.record import Phase, Record
+from jaxgd.engine.task import Task
+from jaxgd.problem.problem import Problem
+from jaxgd.status import Status
+from jaxgd.trees import only_if
+from jaxgd.verdict import stages_for
+from jaxgd.verdict.case import Case, End, Stage, Told, is_finite, lengths_of, open_case
+from jaxgd.verdict.conclusion import conclude, measured_units, rank_of
+from jaxgd.verdict.table import Ending
+from jaxgd.verdict.thresholds import CLEAR
+
+_MOST_ROUNDS = 30
+_FEW_ROUNDS = 3  # for a run that has little or nothing to show for them
+
+
+def after_descent(task: Task, record: Record, run: descent.Run) -> Record:
+    kept = ("travel", "milestones", "falls", "steps", "evaluations", "ending")
+    return record._replace(
+        **{name: getattr(run, name) for name in kept},
+        x=descent.last_x(run),
+        units=descent.learnt_units(task, run),
+        phase=jnp.int32(Phase.EXAMINE),
+    )
+
+
+def case_of(task: Task, record: Record) -> Case:
+    x = task.problem(record.x).confine(record.x, record.x)
+    units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
+    past = record.origin, record.travel, record.milestones[0], record.falls[0]
+    end = End(x, *past, units, record.least_rank, record.earlier)
+    return open_case(end, lengths_of(task.problem(x), end, task.is_thorough))
+
+
+def enter(stage: Stage, problem: Problem, case: Case) -> tuple[Case, Any]:
+    return stage.enter(problem, case._replace(answers=jnp.int32(0)))
+
+
+def question(problem: Problem, case: Case) -> Array:
+    return problem.confine(case.asked, case.end.x)
+
+
+def hear(stage: Stage, problem: Problem, case: Case, own: Any, told: Told) -> tuple[Case, Any]:
+    after, own = stage.hear(problem, case, own, told)
+    return after._replace(answers=case.answers + 1), own
+
+
+def after_verdict(task: Task, record: Record, case: Case) -> Record:
+    """A method that only goes down goes on from a lower point, or tries again in better units."""
+    ending, found = record.ending, case.found
+    case = case._replace(value=jnp.where(jnp.any(jnp.isnan(record.x)), jnp.nan, case.value))
+    is_bounded = task.method.safeguarded and task.objective.is_bounded
+    verdict = conclude(task.problem(case.end.x), case, ending, is_bounded)
+    done = record._replace(**verdict._asdict(), phase=jnp.int32(Phase.DONE))
+    if not task.method.safeguarded:
+        return done
+
+    span = case.lengths.span
+    has_shrunk = span < record.travel
+    status, is_early = verdict.status, record.rounds < _FEW_ROUNDS
+    again = (status == Status.SADDLE) | (status == Status.MAX_STEPS)
+    again |= (ending != Ending.TOLERANCE) & (
+        found.far_lower | (is_early & found.lower & ~found.singular)
+    )
+    again |= (status == Status.STALLED) & (is_early | jnp.any(has_shrunk))
+    retraces = found.crept & jnp.isnan(record.earlier) & ~(again | found.ran_off | found.one_sided)
+    again |= retraces
+    again &= (record.steps < task.max_steps) & (record.rounds < _MOST_ROUNDS)
+    again &= is_finite(case) & (status != Status.DIVERGED)
+    is_faint = (
+        found.far_lower
+        & found.sloped
+        & found.walked
+        & (case.value - case.lowest.value < CLEAR * case.value_noise)
+    )
+    retraces &= again
+    return done._replace(
+        least_rank=jnp.where(is_faint, rank_of(case) + 1, record.least_rank),
+        earlier=jnp.where(retraces, case.value, record.earlier),
+        milestones=jnp.where(retraces, record.milestones[0], record.milestones),
+        phase=jnp.where(again, jnp.int32(Phase.DESCEND), done.phase),
+        rounds=record.rounds + again,
+        x=jnp.where(retraces, case.end.anchor, jnp.where(again, case.lowest.x, record.x)),
+        steps=record.steps + (again & found.lower),
+        falls=jnp.where(retraces, 0, record.falls + (case.value - case.lowest.value)),
+        origin=jnp.where(
+            has_shrunk, case.end.x + jnp.sign(record.origin - case.end.x) * span, record.origin
+        ),
+        travel=jnp.minimum(record.travel, span),
+        units=measured_units(case),
+    )
+
+
+def examine(task: Task, record: Record) -> Record:
+    """The whole verdict in plain loops, for a back end that compiles the objective only once."""
+    problem, case = task.problem(record.x), case_of(task, record)
+    for stage in stages_for(problem.size):
+        case = _through(stage, problem, case)
+    return after_verdict(task, record, case)
+
+
+def _through(stage: Stage, problem: Problem, case: Case) -> Case:
+    def turn(state: tuple[Case, Any]) -> tuple[Case, Any]:
+        x = question(problem, state[0])
+        return hear(stage, problem, *state, Told(x, *problem.value_and_grad(x)))
+
+    def once(case: Case) -> Case:
+        first = enter(stage, problem, case)
+        last = lax.while_loop(lambda state: stage.goes_on(problem, *state), turn, first)
+        return stage.leave(problem, *last)
+
+    if stage.repeats:
+        return lax.while_loop(lambda case: stage.wanted(problem, case), once, case)
+    wanted = stage.wanted(problem, case)
+    return once(case) if wanted is True else only_if(wanted, once, case)

@@ -1,0 +1,1 @@
+"""Many starts: blocks, threads and devices, traced calls, progress and checkpoints."""

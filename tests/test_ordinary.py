@@ -1,0 +1,155 @@
+"""Objectives as users write them, on which a solver or a verdict easily goes wrong."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import gammainc
+
+import jaxgd
+from jaxgd import Status
+
+
+def scattered(lower, upper, *shape):
+    return np.random.default_rng(5).uniform(lower, upper, shape)
+
+
+@pytest.mark.parametrize("method", [None, jaxgd.Newton(), jaxgd.LBFGS()], ids=str)
+def test_an_unused_variable_stays_where_it_is(method, dtype):
+    r = jaxgd.minimize(lambda t: jnp.cos(t[0]), [1.0, 1.0], method=method)
+    assert r.converged and r.degenerate and r.x[1] == 1
+    assert_allclose(r.x[0], np.pi, rtol=1e-5)
+
+
+def test_a_phase_that_changes_only_rounding(dtype):
+    def polarisation(angles):
+        tilt, phase = angles[0] / 2, jnp.exp(0.5j * angles[1])
+        up, down = jnp.cos(tilt) / phase, jnp.sin(tilt) * phase
+        return jnp.abs(up) ** 2 - jnp.abs(down) ** 2
+
+    runs = jaxgd.multistart(polarisation, scattered(-np.pi, np.pi, 200, 2))
+    assert runs.converged.all() and np.abs(runs.x).max() < 8 * np.pi
+    assert_allclose(runs.value, -1, atol=1e-6)
+
+
+def test_a_line_through_timestamps():
+    seconds = np.linspace(0, 3, 20)
+    y = 12 - 7 * seconds + np.sin(11 * seconds) / 3
+    r = jaxgd.minimize(jaxgd.SumOfSquares(lambda p: p[0] + p[1] * (seconds + 1.8e9) - y), [1, 1])
+    assert r.converged and r.steps < 100
+    assert_allclose(r.x[1], np.polyfit(seconds, y, 1)[0], rtol=1e-4)
+
+
+def test_a_parabola_in_calendar_years(dtype):
+    years = np.linspace(1960, 2005, 1500)
+    y = 320 + 0.9 * (years - 1960) + 0.01 * (years - 1960) ** 2 + 3 * np.cos(2 * np.pi * years)
+    least = np.polyfit(years - 1980, y, 2, full=True)[1][0]
+    fit = jaxgd.SumOfSquares(lambda p: p[0] + p[1] * years + p[2] * years**2 - y)
+    runs = jaxgd.multistart(fit, scattered(-1, 1, 16, 3))
+    assert runs.converged.all() and len(runs.minima()) == 1
+    assert_allclose(runs.value, least, rtol=2e-3)
+
+
+def test_no_claim_where_a_slope_leads_off_a_bound(dtype):
+    """Narrow lines at a large wavelength, under a robust loss."""
+    rng, wavelengths = np.random.default_rng(2), np.linspace(5888, 5894, 300)
+
+    def spectrum(p):
+        shapes = jnp.exp(-(((wavelengths[:, None] - p[3:5]) / p[5]) ** 2) / 2)
+        return p[0] + shapes @ p[1:3]
+
+    y = np.asarray(spectrum(np.array([900, 700, 350, 5890, 5892.2, 0.15]))) + rng.normal(0, 20, 300)
+    y[::37] += 2000
+
+    def loss(p):
+        return jnp.sum(jnp.hypot(1, (spectrum(p) - y) / 20) - 1)
+
+    box = np.array([[0, 0, 0, 5888, 5888, 0.02], [3000, 3000, 3000, 5894, 5894, 1]])
+    runs = jaxgd.multistart(loss, rng.uniform(*box, (100, 6)), bounds=tuple(box))
+    wider = jax.vmap(loss)(jnp.minimum(runs.x * np.array([1, 1, 1, 1, 1, 1.05]), box[1]))
+    assert runs.best.converged and np.all((wider > runs.value - 0.5)[runs.converged])
+
+
+def test_an_exponential_that_flattens_into_a_line():
+    t = np.arange(25.0, 60)
+    fit = jaxgd.SumOfSquares(
+        lambda p: p[0] * jnp.exp(-p[1] * t) + p[2] - 2 * np.exp(0.2 * (t - 25))
+    )
+    runs = jaxgd.multistart(fit, scattered(0.5, 1.5, 64, 3))
+    assert np.any(runs.value > 1) and np.all(runs.value[runs.converged] < 1e-9)
+
+
+def test_the_floor_of_a_sloping_crease(dtype):
+    def crease(z):
+        return 100 * jnp.sqrt(jnp.abs(z[1] - z[0] / 4)) + z[0] ** 2 / 100
+
+    runs = jaxgd.multistart(crease, scattered(-300, 300, 2000, 2))
+    assert np.all(np.abs(runs.x[runs.converged]) < 1)
+
+
+def test_ripples_far_from_the_origin(dtype):
+    def ripples(x):
+        return jnp.sum((x - 2500) ** 2 - 10 * jnp.cos(2 * np.pi * (x - 2500)))
+
+    box = (2497.55, 2502.45)
+    runs = jaxgd.multistart(ripples, scattered(*box, 2048, 2), bounds=box)
+    assert runs.converged.all() and len(runs.minima()) == 25
+
+
+def test_one_flat_minimum_is_counted_once(dtype):
+    def powell(x):
+        a, b, c, d = x
+        return (a + 10 * b) ** 2 + 5 * (c - d) ** 2 + (b - 2 * c) ** 4 + 10 * (a - d) ** 4
+
+    for starts in scattered(-4, 5, 4, 1024, 4):
+        assert len(jaxgd.multistart(powell, starts).minima()) == 1
+
+
+def spread_out(count):
+    def least_distance(points):
+        i, j = np.triu_indices(count, 1)
+        return jnp.min(jnp.linalg.norm(points[i] - points[j], axis=1))
+
+    starts = scattered(0, 1, 20, count, 2)
+    return jaxgd.multistart(least_distance, starts, bounds=(0, 1), maximize=True)
+
+
+def test_a_saddle_at_a_kink_is_not_claimed():
+    runs = spread_out(3)
+    assert np.any(runs.value < 1.03)
+    assert_allclose(runs.value[runs.converged], 6**0.5 - 2**0.5, rtol=1e-4)
+
+
+def test_a_finite_end_is_never_non_finite():
+    runs = spread_out(10)
+    assert np.all(runs.status != Status.NON_FINITE) and runs.best.value == runs.value.max()
+
+
+def test_a_nan_gradient_is_named():
+    r = jaxgd.minimize(jnp.linalg.norm, [0.0, 0.0])
+    assert r.status == Status.STALLED and "gradient is NaN" in str(r)
+
+
+def test_a_constant_objective():
+    assert jaxgd.minimize(lambda x: 3.0, 1.0).status == Status.FLAT
+
+
+def test_a_gradient_with_no_second_derivative():
+    t = np.linspace(0.4, 6, 15)
+    y = gammainc(3.2, 1.1 * t)
+    r = jaxgd.minimize(lambda p: jnp.sum((jax.lax.igamma(p[0], p[1] * t) - y) ** 2), [2.0, 1.0])
+    assert r.converged
+    assert_allclose(r.x, [3.2, 1.1], rtol=1e-6)
+
+
+def test_the_report_names_the_variable_that_ran_off():
+    r = jaxgd.minimize(lambda p: (p["a"] - 1) ** 2 + jnp.exp(-p["b"]), {"a": 0.0, "b": 0.0})
+    assert r.status == Status.FLAT and "x['b'] ran off" in str(r) and "x['a']" not in str(r)
+
+
+def test_an_intercept_that_starts_at_its_minimum(dtype):
+    t = np.linspace(-1, 1, 20)
+    starts = scattered(-2, 2, 200, 2) * [0, 1]
+    runs = jaxgd.multistart(lambda p: jnp.sum((p[0] + p[1] * t - 3 * t) ** 2), starts)
+    assert runs.converged.all() and len(runs.minima()) == 1

@@ -12,7 +12,7 @@ import numpy as np
 import optimistix as optx
 import scipy.optimize
 from accuracy import load
-from auditing import bases
+from auditing import applied, bases, held_out
 from auditing.disguises import draw
 from auditing.judge import Truth, judge
 from harness import Report, with_tolerance
@@ -90,9 +90,9 @@ def truth_of(base, trial, x):
     box = trial.box and tuple(
         trial.disguise.inner(s.astype(np.longdouble)).astype(float) for s in trial.bounds
     )
-    at_minimum, wrong, minimum = judge(
-        twin_of(bases)["BY_NAME"][base.name], y, box, eps, resolution
-    )
+    module = next(m for m in (bases, applied, held_out) if base.name in m.BY_NAME)
+    twin = twin_of(module)["BY_NAME"][base.name]
+    at_minimum, wrong, minimum = judge(twin, y, box, eps, resolution)
     gap = {"angle": np.abs(np.sin(z / 2)), "kink": np.abs(z - y[:, 0] / 2)}.get(trial.extra, 0 * z)
     if "asymptote" in (trial.extra or ""):
         gap = gap + np.inf
@@ -152,7 +152,12 @@ def generated(chosen, options):
 
 def developed(options):
     """disguises of the functions that jaxgd was developed against."""
-    return generated(bases.DEVELOPED, options)
+    return generated(bases.DEVELOPED + applied.APPLIED, options)
+
+
+def unseen(options):
+    """disguises of functions that played no part in its development."""
+    return generated(held_out.HELD_OUT, options)
 
 
 def published(options):
@@ -201,5 +206,5 @@ def add_options(parser):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", RuntimeWarning)  # ends that ran off overflow
-    sections = (developed, published)
+    sections = (developed, unseen, published)
     Report(__doc__, {section.__name__: section for section in sections}, add_options).run()

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from jaxgd.fitting.uncertainty import covariance, standard_errors
 from jaxgd.methods.bfgs import BFGS
 from jaxgd.methods.gradient_descent import GradientDescent
 from jaxgd.methods.lbfgs import LBFGS
@@ -22,7 +23,6 @@ from jaxgd.solve import maximize, minimize, multistart
 from jaxgd.status import Status
 from jaxgd.steps import gd_step, newton_step
 from jaxgd.stop import Stop
-from jaxgd.uncertainty import covariance, standard_errors
 
 __all__ = [
     "BFGS",

@@ -1,11 +1,12 @@
 """The entry points: check the input, call the engine, and shape what it returns."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxgd.engine.backends import kernels_for, read_backend
+from jaxgd.engine.backends import is_kernel_alone, kernels_for, read_backend
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import Job, Task
 from jaxgd.methods.choice import choose
@@ -150,7 +151,6 @@ def _solve(
         ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, devices, backend)
     else:
         devices = devices or (device_of([flat_starts.values, *arrays]),)
-        kernels = kernels_for(job, arrays, flat_starts.values, devices[0].platform, backend)
         observers: list[Observer] = []
         if checkpoint is not None:
             options = {
@@ -163,10 +163,14 @@ def _solve(
             observers.append(
                 Checkpoint(checkpoint, Identity(job, grid, flat_starts, arrays, data, options))
             )
-        if progress or (progress is None and is_watched()):
-            observers.append(Progress(objective.sign, at_once=bool(progress)))
-        ends = sweep(job, grid, flat_starts, arrays, devices, kernels, observers)
-        on_kernel = np.full(grid.shape, kernels is not None)
+        with contextlib.ExitStack() as stack:
+            if progress or (progress is None and is_watched()):
+                bar = Progress(objective.sign, grid.size, at_once=bool(progress))
+                observers.append(stack.enter_context(contextlib.closing(bar)))
+            platform = devices[0].platform
+            kernels = kernels_for(job, arrays, flat_starts.values, platform, backend, grid.size)
+            ends = sweep(job, grid, flat_starts, arrays, devices, kernels, observers)
+        on_kernel = np.full(grid.shape, is_kernel_alone(kernels))
     fields = ends._asdict() | {"on_kernel": on_kernel}
     return build_result(
         task, job, grid, arrays, layout, carried, fields, problems is not None, many

@@ -74,6 +74,28 @@ def test_what_the_kernel_cannot_take_runs_on_xla_without_a_word(capsys):
     assert capsys.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("method", [None, jaxgd.Newton(), jaxgd.LevenbergMarquardt()], ids=str)
+def test_xla_evaluates_for_the_kernel_what_it_cannot_take(method, dtype):
+    signals = np.random.default_rng(1).normal(size=(3, 5))
+    fit = SumOfSquares(lambda x, signal: jnp.fft.fft(jnp.sinh(x)) - jnp.fft.fft(signal))
+    runs = jaxgd.multistart(fit, STARTS, args=(Each(signals),), method=method)
+    assert runs.backend == "xla" and runs.converged.all()
+    assert_allclose(runs.x - np.arcsinh(signals)[:, None], 0, atol=1e3 * np.finfo(dtype).eps)
+
+
+def test_an_error_in_what_xla_evaluates_reaches_the_caller():
+    def refuse(x):
+        raise OSError("the instrument is off")
+
+    @jax.custom_jvp
+    def measured(x):
+        return jax.pure_callback(refuse, x, x)
+
+    measured.defjvps(lambda tangent, value, x: value * tangent)
+    with pytest.raises(Exception, match="the instrument is off"):
+        jaxgd.multistart(lambda x: jnp.sum(measured(x)), STARTS)
+
+
 def test_an_output_that_is_not_minimised_does_not_count():
     r = jaxgd.minimize(lambda x: (x @ x, with_a_transform(x)), np.ones(4), has_aux=True)
     assert r.backend == "kernel" and "(kernel)" in str(r)

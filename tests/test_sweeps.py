@@ -211,6 +211,7 @@ def test_progress_shows_starts_and_the_best_value(capsys):
     jaxgd.multistart(lambda x: himmelblau(x) + 7, STARTS, progress=True)
     shown = capsys.readouterr().err
     assert "100%" in shown and "starts/s" in shown and "best 7" in shown
+    assert shown.startswith("\rcompiling") and "compiling" not in shown.split("\r")[-1]
 
 
 def test_starts_from_a_memory_map(tmp_path):

@@ -6,6 +6,8 @@ from jaxgd import verdict
 from jaxgd.engine.task import Job
 from jaxgd.problem.problem import traits
 
+PACKET = 16  # points that XLA evaluates for a kernel in one call
+
 _CACHE_BYTES = 2**19  # the part of one core's cache that a pool should fill
 _MOST_BYTES = 2**25  # of a pool that streams through memory anyway
 _NARROWEST = 32  # XLA unrolls shorter lane axes, and then does not vectorise them
@@ -38,19 +40,27 @@ class _Lane(NamedTuple):
 
 def arrange(job: Job, size: int, itemsize: int, starts: int, platform: str) -> Arrangement:
     """The pool for a block of `starts`."""
-    kind, method = traits(job.outline.objective), job.outline.method
-    kept, gradients = method.footprint(size)
-    own_data = _own_data(job)
-    numbers = kept + verdict.footprint(size) + own_data + 2 * gradients * kind.largest
-    lane = _Lane(gradients, itemsize * kept, itemsize * numbers, own_data > 0)
-    ticks = (4 if gradients > 1 else 8) if method.safeguarded else 32
-
+    lane = _lane_of(job, size, itemsize)
+    ticks = (4 if lane.gradients > 1 else 8) if job.outline.method.safeguarded else 32
     if platform != "cpu":
         width = min(_GPU_WIDEST, _GPU_BYTES // lane.all_bytes, starts)
         return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
     if width := _lanes_last(job, starts, lane):
         return Arrangement(width, ticks, True)
     return Arrangement(_lanes_first(job, starts, lane), ticks, True, rows_last=True)
+
+
+def arrange_packet(job: Job, size: int, itemsize: int, starts: int) -> Arrangement:
+    """The lanes that evaluate the objective for a kernel."""
+    width = _lanes_first(job, starts, _lane_of(job, size, itemsize))
+    return Arrangement(min(width, PACKET), 1, True, rows_last=True)
+
+
+def _lane_of(job: Job, size: int, itemsize: int) -> _Lane:
+    kept, gradients = job.outline.method.footprint(size)
+    own_data, largest = _own_data(job), traits(job.outline.objective).largest
+    numbers = kept + verdict.footprint(size) + own_data + 2 * gradients * largest
+    return _Lane(gradients, itemsize * kept, itemsize * numbers, own_data > 0)
 
 
 def _lanes_last(job: Job, starts: int, lane: _Lane) -> int:

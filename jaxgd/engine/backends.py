@@ -6,6 +6,8 @@ from typing import Any
 import jax
 
 from jaxgd import kernel
+from jaxgd.engine.arrangement import Arrangement, arrange_packet
+from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.task import Job
 from jaxgd.problem.problem import traits
@@ -16,7 +18,9 @@ BACKENDS = ("xla", "kernel")
 _MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128
 _MOST_PRODUCTS = 1_000_000  # in one Hessian
+_MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
 _MOST_SCRATCH_BYTES = 2**28  # for each thread
+_WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
 _FEW_RUNS, _SHORT_CODE = 16, 200  # equations
 
 
@@ -32,33 +36,48 @@ def kernels_for(
     starts: Any,
     platform: str,
     backend: str | None,
-    traced_runs: int | None = None,
+    runs: int,
+    is_compiled: bool = False,
 ) -> Kernels | None:
-    """The job's kernels, or None if XLA is to run it. Only the types of the arrays are read.
+    """The job's kernels, or None if XLA is to run it all. Only the types of the arrays are read.
 
     Args:
-        traced_runs: the number of runs, if the call is part of a compiled program.
+        is_compiled: the call is part of a compiled program.
     """
     kind, size = traits(job.outline.objective), starts.shape[-1]
-    is_large = kind.all_operations > _MOST_OPERATIONS or size > _MOST_VARIABLES
-    is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
     # Leaving a compiled program for the kernel costs more than a few starts do.
-    is_brief = traced_runs is not None and traced_runs < _FEW_RUNS and kind.equations < _SHORT_CODE
-    if backend == "xla" or (backend is None and (is_large or is_brief)):
+    is_brief = is_compiled and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
+    if backend == "xla" or (backend is None and (is_brief or size > _MOST_VARIABLES)):
         return None
-    built: Kernels | str = f"the platform {platform}, as it runs on CPUs alone"
-    if platform == "cpu":
-        types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
-        dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
-        built = _build(job, types, size, dtype, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
-    if isinstance(built, Kernels):
+    types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
+    dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
+
+    def build(packet: Arrangement | None) -> Kernels | str:
+        if platform != "cpu":
+            return f"the platform {platform}, as it runs on CPUs alone"
+        return _build(job, types, size, dtype, jax.config.jax_enable_x64, packet)  # type: ignore[attr-defined]
+
+    if backend == "kernel":
+        if isinstance(built := build(None), Kernels):
+            return built
+        raise ValueError(
+            f'backend="kernel" cannot take this problem, because of {built}. '
+            "Leave backend=None, and XLA will run it."
+        )
+    is_large = kind.all_operations > _MOST_OPERATIONS
+    is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
+    if not is_large and isinstance(built := build(None), Kernels):
         return built
-    if backend is None:
+    is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular
+    is_bulky = job.outline.objective.output_size * size > _MOST_ANSWERED
+    if is_compiled or is_bulky or (is_cheap and runs > _MANY_RUNS):
         return None
-    raise ValueError(
-        f'backend="kernel" cannot take this problem, because of {built}. '
-        "Leave backend=None, and XLA will run it."
-    )
+    built = build(arrange_packet(job, size, dtype.itemsize, runs))
+    return built if isinstance(built, Kernels) else None
+
+
+def is_kernel_alone(kernels: Kernels | None) -> bool:
+    return kernels is not None and kernels.hosted is None
 
 
 def _type_for_one(array: Any, leading: int) -> jax.ShapeDtypeStruct:
@@ -67,10 +86,12 @@ def _type_for_one(array: Any, leading: int) -> jax.ShapeDtypeStruct:
 
 
 @functools.lru_cache(maxsize=16)
-def _build(job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool) -> Kernels | str:
-    """The kernels, or what stands in their way."""
+def _build(
+    job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool, packet: Arrangement | None
+) -> Kernels | str:
+    """The kernels, or what stands in their way. With a `packet`, XLA evaluates the objective."""
     try:
-        kernels = Kernels(job, types, size, dtype, x64)
+        kernels = Kernels(job, types, size, dtype, x64, packet and Hosted(job, types, packet))
     except kernel.Unsupported as obstacle:
         return str(obstacle)
     if kernels.scratch_bytes > _MOST_SCRATCH_BYTES:

@@ -1,6 +1,7 @@
 """The phases of a job as kernels of our own compiler, with a start in each SIMD lane."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +12,14 @@ from jax import Array
 
 from jaxgd import kernel
 from jaxgd.engine import descent, sprint, transitions
+from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.lanes import Block
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
 from jaxgd.engine.task import Job, Task
 from jaxgd.trees import is_key, usual_promotion
 from jaxgd.verdict.table import Ending
 
-Row = tuple[list[Array], Record]  # a start's own part of the arrays that vary, and its record
+Row = tuple[list[Array], Record, Array]  # its own part of the arrays, its record, its number
 
 
 class Kernels:
@@ -25,19 +27,30 @@ class Kernels:
 
     Args:
         types: of one start's view of each of the job's arrays.
+        hosted: evaluates the objective, if the kernels are not to.
     """
 
-    def __init__(self, job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool) -> None:
+    def __init__(
+        self,
+        job: Job,
+        types: tuple[Any, ...],
+        size: int,
+        dtype: Any,
+        x64: bool,
+        hosted: Hosted | None,
+    ) -> None:
+        self.hosted = hosted
         self.job, self.types, self.size, self.dtype, self.x64 = job, types, size, dtype, x64
         ledger = open_ledger(job, np.zeros((1, size), dtype), np)[0]
         shared, own = job.apart(list(types))
-        self._examples = shared, (own, jax.tree.map(lambda table: table[0], ledger))
+        self._examples = shared, (own, jax.tree.map(lambda table: table[0], ledger), np.int32(0))
         self._kernels: dict[Phase, kernel.Kernel] = {}
         self._functions: dict[Any, Any] = {}
         self._building = threading.Lock()
-        with jax.enable_x64(x64):  # most obstacles show here, before any derivative is traced
+        if hosted is None:  # most obstacles show here, before any derivative is traced
             value = self._on_task(lambda task, record, _: task.problem(record.x).value(record.x))
-            kernel.Kernel(kernel.Work(value), *self._examples, dtype, self._functions)
+            with jax.enable_x64(x64):
+                kernel.Kernel(kernel.Work(value), *self._examples, dtype, self._functions)
         kernels = self._kernel(first_phase(job)), self._kernel(Phase.EXAMINE)
         self.width = kernels[0].width
         self.scratch_bytes = max(built.scratch_bytes for built in kernels)
@@ -59,7 +72,8 @@ class Kernels:
 
         def on_row(shared: list[Array], row: Row, *state: Any) -> Any:
             task = self.job.task(self.job.together(shared, row[0]))
-            objective = dataclasses.replace(task.objective, by_columns=True)
+            ask = functools.partial(self.hosted.ask, row[2]) if self.hosted else None
+            objective = dataclasses.replace(task.objective, by_columns=True, stand_in=ask)
             return function(task._replace(objective=objective), row[1], *state)
 
         return on_row
@@ -88,10 +102,11 @@ class Kernels:
     def readable(self, tables: list[Any]) -> list[Any]:
         """In NumPy and in their dtypes, so that no block has to convert them again."""
         with np.errstate(over="ignore"):
-            return [
+            tables = [
                 table if is_key(like) else np.asarray(table, like.dtype, order="C")
                 for table, like in zip(tables, self.types, strict=True)
             ]
+        return self.hosted.placed(tables) if self.hosted else tables
 
     def settle(self, block: Block, cancellation: kernel.Cancellation, into: Ends) -> None:
         """Fill in the ends of a block. Once cancelled, they mean nothing."""
@@ -99,9 +114,11 @@ class Kernels:
         shared, own = self.job.apart(block.arrays)
         places = [block.places[axes] for axes in self.job.axes if axes]
         inputs: list[Any] = [*zip(own, places, strict=True), *((table, None) for table in ledger)]
+        inputs.append((np.arange(len(block.starts), dtype=np.int32), None))
+        host = self.hosted.host_for(block) if self.hosted else None
         while not cancellation and (phase := Phase(ledger.phase.min())) != Phase.DONE:
             stage, queue = self._kernel(phase), np.flatnonzero(ledger.phase == phase)
             outputs = [getattr(ledger, name) for name in sorted(stage.outputs)]
-            stage.run(shared, inputs, outputs, queue, history, cancellation)
+            stage.run(shared, inputs, outputs, queue, history, cancellation, host)
         if history is not None:
             into.history[...] = Ends.of(ledger, history, np).history

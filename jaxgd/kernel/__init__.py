@@ -4,8 +4,9 @@ It knows nothing of optimisation, and imports nothing else of jaxgd.
 """
 
 from jaxgd.kernel.graph import Unsupported
+from jaxgd.kernel.host import Host, ask_host
 from jaxgd.kernel.launch import Cancellation, Kernel
 from jaxgd.kernel.pool import Work
 from jaxgd.kernel.target.machine import Cpu
 
-__all__ = ["Cancellation", "Cpu", "Kernel", "Unsupported", "Work"]
+__all__ = ["Cancellation", "Cpu", "Host", "Kernel", "Unsupported", "Work", "ask_host"]

@@ -1,5 +1,6 @@
 """A compiled kernel, and running it on NumPy tables."""
 
+import ctypes
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxgd.kernel.host import Host
 from jaxgd.kernel.pool import Pool, PyTree, Work
 from jaxgd.kernel.target.machine import Cpu, Loaded, lanes_for, scratch_bytes, unit_of
 from jaxgd.kernel.target.rows import Entry, Word
 from jaxgd.kernel.target.storage import ALIGNMENT
+
+_CALLBACK = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)
 
 
 class Cancellation:
@@ -46,13 +50,13 @@ class Kernel:
         functions: dict[Any, Any] | None = None,
         cpu: Cpu | None = None,
     ) -> None:
-        self.cpu = cpu or Cpu.host()
+        self.cpu, self.dtype = cpu or Cpu.host(), np.dtype(dtype)
         pool = Pool(work, shared, row, {} if functions is None else functions)
         self.shared, self.inputs, self.outputs = pool.shared, pool.inputs, pool.outputs
         self.trail = (
             None if pool.note is None else pool.note.update(shape=(work.trail, *pool.note.shape))
         )
-        lanes = lanes_for(pool.function, self.cpu, 8 * np.dtype(dtype).itemsize)
+        lanes = lanes_for(pool.function, self.cpu, 8 * self.dtype.itemsize)
         self.width, self.scratch_bytes = lanes.width, scratch_bytes(pool.function, lanes)
         first_word = Word.TABLES + 2 * len(self.inputs) + len(jax.tree.leaves(self.outputs))
         entry = Entry(
@@ -79,12 +83,14 @@ class Kernel:
         queue: np.ndarray,
         trail: np.ndarray | None = None,
         cancellation: Cancellation | None = None,
+        host: Host | None = None,
     ) -> None:
         """Work through the rows in `queue`, on this thread. All are given as flat lists of leaves.
 
         Args:
             inputs: for each, a table, and the place of each row in it or None for the row itself.
             outputs: tables to write in. They may be the inputs' tables too.
+            host: answers `ask_host`, in the kernel's dtype.
         """
         count = min(len(table) for table in (*outputs, *([] if self.trail is None else [trail])))  # type: ignore[arg-type]
         queue, own_places = _indices(queue, count), np.arange(count, dtype=np.int32)
@@ -100,16 +106,37 @@ class Kernel:
         tables += [_readable(shared[n], aval.shape, aval.dtype) for n, aval in self.shared.items()]
         if len(outputs) != len(jax.tree.leaves(self.outputs)):
             raise ValueError("Each output needs a table.")
-        words = [
-            _address(cancellation.flags),
-            0,
-            len(queue),
-            self.width,
-            *map(_address, (queue, *tables)),
-        ]
-        control = np.array(words, np.uint64)
         memory = _aligned(self.unit.stack_bytes + self.scratch_bytes)
+        failures: list[BaseException] = []
+        callback = host and self._callback(host, memory, cancellation, failures)
+        to_host = (callback and ctypes.cast(callback, ctypes.c_void_p).value) or 0
+        words = [_address(cancellation.flags), 0, len(queue), self.width, to_host, 0]
+        control = np.array([*words, *map(_address, (queue, *tables))], np.uint64)
         self.load().call(_address(memory) + self.unit.stack_bytes, _address(control))
+        if failures:
+            raise failures[0]
+
+    def _callback(
+        self, host: Host, memory: np.ndarray, cancellation: Cancellation, failures: list[Any]
+    ) -> Any:
+        first = _address(memory)
+
+        def lanes_at(address: int, size: int, dtype: Any) -> np.ndarray:
+            return np.ndarray((size, self.width), dtype, memory, address - first).T
+
+        def answer(topic: int, asked: int, told: int, *addresses: int) -> None:
+            try:
+                rows = lanes_at(addresses[0], 1, np.int64)[:, 0]
+                lanes, answers = np.flatnonzero(rows >= 0), lanes_at(addresses[2], told, self.dtype)
+                answers[...] = np.nan
+                if len(lanes) and not cancellation:
+                    questions = lanes_at(addresses[1], asked, self.dtype)[lanes]
+                    answers[lanes] = host(topic, rows[lanes], questions)
+            except BaseException as failure:  # it cannot pass through the machine code
+                failures.append(failure)
+                cancellation.set()
+
+        return _CALLBACK(answer)
 
 
 def _aligned(length: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Conjugate gradients and Lanczos: what can be learnt from products with a symmetric matrix."""
+"""Conjugate gradients: a solve that needs only products with a symmetric matrix."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.linalg.dense import dot, matmul, norm
+from jaxgd.linalg.dense import dot
 
 Product = Callable[[Array], Array]
 
@@ -54,29 +54,3 @@ def conjugate_gradients(
     first = Solution(jnp.zeros_like(b), b, b, no, no)
     found = lax.while_loop(unfinished, iterate, (first, dot(b, b), jnp.int32(0)))[0]
     return found._replace(x=found.x * unit, residual=found.residual * unit)
-
-
-def lowest_eigenpairs(
-    product: Product, start: Array, steps: int, count: int
-) -> tuple[Array, Array]:
-    """The `count` lowest Ritz values, and their vectors as rows, after some steps of Lanczos."""
-
-    def extend(k: Array, carry: Any) -> Any:
-        basis, projection, vector = carry
-        basis = basis.at[k].set(vector)
-        image = product(vector)
-        column = matmul(basis, image)
-        rest = image - matmul(column, basis)
-        rest = rest - matmul(matmul(basis, rest), basis)
-        length = norm(rest)
-        # Once the space is exhausted, the basis fills with zeros.
-        alive = length > 16 * jnp.finfo(start.dtype).eps * norm(image)
-        return basis, projection.at[k].set(column), jnp.where(alive, rest / length, 0)
-
-    empty = jnp.zeros((steps, len(start)), start.dtype), jnp.zeros((steps, steps), start.dtype)
-    first = jnp.where(norm(start) > 0, start / norm(start), 0)
-    basis, projection, _ = lax.fori_loop(0, steps, extend, (*empty, first))
-    unused = ~jnp.any(basis != 0, axis=1)
-    projection += jnp.diag(jnp.where(unused, 1 + jnp.sum(jnp.abs(projection)), 0))
-    values, vectors = jnp.linalg.eigh(projection, UPLO="L", symmetrize_input=False)
-    return values[:count], matmul(vectors[:, :count].T, basis)

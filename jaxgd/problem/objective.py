@@ -54,6 +54,8 @@ class Objective:
     eps: float = dataclasses.field(metadata={"static": True})  # of the coarsest dtype in use
     # Take second derivatives a column at a time, for a back end whose loops cost nothing.
     by_columns: bool = dataclasses.field(default=False, metadata={"static": True})
+    # (evaluation, x) -> its result, in code that leaves the evaluations to another program.
+    stand_in: Callable[..., Any] | None = dataclasses.field(default=None, metadata={"static": True})
 
     def output(self, x: jax.Array) -> jax.Array:
         return jnp.asarray(self.function(x, self.inputs)[0], x.dtype)

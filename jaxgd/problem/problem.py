@@ -81,10 +81,10 @@ class Problem:
         return float(info.tiny / info.eps)
 
     def value(self, x: Array) -> Array:
-        return _once(Problem._value, self.objective, x)
+        return self._evaluate(Problem._value, x)
 
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
-        return _once(Problem._value_and_grad, self.objective, x)
+        return self._evaluate(Problem._value_and_grad, x)
 
     def grad(self, x: Array) -> Array:
         return self.value_and_grad(x)[1]
@@ -97,14 +97,14 @@ class Problem:
 
     def value_grad_hessian(self, x: Array) -> tuple[Array, Array, Array]:
         if traits(self.objective).forward:
-            return _once(Problem._value_grad_hessian, self.objective, x)
+            return self._evaluate(Problem._value_grad_hessian, x)
         return *self.value_and_grad(x), self._differences(self.grad, x)
 
     def residual_and_jacobian(self, x: Array) -> tuple[Array, Array]:
         """For a `SumOfSquares`: the residuals, and their derivatives, a row for each variable."""
         if traits(self.objective).forward:
-            return _once(Problem._residual_and_jacobian, self.objective, x)
-        residual = functools.partial(_once, Problem._residual, self.objective)
+            return self._evaluate(Problem._residual_and_jacobian, x)
+        residual = functools.partial(self._evaluate, Problem._residual)
         return residual(x), self._differences(residual, x)
 
     def clip(self, x: Array) -> Array:
@@ -144,6 +144,11 @@ class Problem:
     def _differences(self, function: Callable[[Array], Array], x: Array) -> Array:
         unit_vectors = jnp.eye(self.size, dtype=x.dtype)
         return lax.map(lambda v: self.difference(function, x, v), unit_vectors)
+
+    def _evaluate(self, evaluation: Callable[..., Any], x: Array) -> Any:
+        if self.objective.stand_in is not None:
+            return self.objective.stand_in(evaluation, x)
+        return _once(evaluation, self.objective, x)
 
     def _value(self, x: Array) -> Array:
         return self.objective.value(x)

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxgd.engine.arrangement import block_capacity, seconds_per_tick
+from jaxgd.engine.backends import is_kernel_alone
 from jaxgd.engine.grid import Grid, tables_of
 from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.lanes import Block
@@ -54,14 +55,15 @@ def sweep(
     observers: Sequence[Observer] = (),
 ) -> Ends:
     """The ends of all runs, as NumPy arrays in the grid's shape. With no kernels, XLA runs them."""
-    workers = workers_on(devices, kernels is None and traits(job.outline.objective).fans_out)
+    uses_xla = not is_kernel_alone(kernels)
+    workers = workers_on(devices, uses_xla and traits(job.outline.objective).fans_out)
     blocks = _Blocks(job, grid, starts, arrays, workers, kernels, is_followed=bool(observers))
     finished = np.zeros(grid.size, bool)
     with contextlib.ExitStack() as stack:
         for observer in observers:
             observer.begin(blocks.ends, finished)
             stack.callback(observer.close)
-        if kernels is None and len(blocks.workers) > 1 and devices[0].platform == "cpu":
+        if uses_xla and len(blocks.workers) > 1 and devices[0].platform == "cpu":
             stack.enter_context(serial_blas())
         share = share_of(jax.process_index(), devices, grid.size)
         for rows in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
@@ -105,7 +107,9 @@ class _Blocks:
         usual = min(longest, tick * _USUAL_TICKS)
         self.pace = longest if is_followed else usual
         # Only a thread can be interrupted, but work that is surely brief is not worth one.
-        is_little = grid.size == 1 or (kernels is not None and grid.size * usual < _THREAD_SECONDS)
+        is_little = grid.size == 1 or (
+            is_kernel_alone(kernels) and grid.size * usual < _THREAD_SECONDS
+        )
         is_bounded = not traits(job.outline.objective).iterates
         self.is_brief = is_little and is_bounded and grid.size * longest < _BLOCK_SECONDS
 

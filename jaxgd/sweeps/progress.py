@@ -1,6 +1,7 @@
 """The progress bar of a sweep."""
 
 import sys
+import threading
 
 import numpy as np
 from tqdm import tqdm
@@ -17,23 +18,28 @@ def is_watched() -> bool:
 
 
 class Progress:
-    def __init__(self, sign: int, at_once: bool) -> None:
-        self.sign, self.delay = sign, 0 if at_once else _DELAY_SECONDS
-        self.lowest = np.inf
+    """It says "compiling" from when it is made until a block has ended."""
+
+    def __init__(self, sign: int, total: int, at_once: bool) -> None:
+        self.sign, self.lowest, delay = sign, np.inf, 0 if at_once else _DELAY_SECONDS
+        self.bar = tqdm(desc="compiling", total=total, unit=" starts", unit_scale=True, delay=delay)
+        self.timer = threading.Timer(delay + self.bar.mininterval, self.bar.update, [0])
+        self.timer.start()  # a bar draws itself only when it is updated
 
     def begin(self, ends: Ends, finished: np.ndarray) -> None:
         self.ends = ends
-        done = int(finished.sum())
-        self.bar = tqdm(
-            total=len(finished), initial=done, unit=" starts", unit_scale=True, delay=self.delay
-        )
+        self.bar.initial = self.bar.n = self.bar.last_print_n = int(finished.sum())
         self._note_best(finished)
 
     def add(self, rows: range) -> None:
+        self.timer.cancel()
+        self.bar.set_description("", refresh=False)
         self._note_best(slice(rows.start, rows.stop))
         self.bar.update(len(rows))
 
     def close(self) -> None:
+        self.timer.cancel()
+        self.bar.set_description("", refresh=False)
         self.bar.close()
 
     def _note_best(self, rows: np.ndarray | slice) -> None:

@@ -16,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxgd.engine.backends import kernels_for
+from jaxgd.engine.backends import is_kernel_alone, kernels_for
 from jaxgd.engine.grid import Grid, tables_of
 from jaxgd.engine.lanes import Block
 from jaxgd.engine.pool import settle
@@ -45,7 +45,7 @@ def solve_traced(
     """
     if backend == "kernel":  # it has every core already; and if it cannot run, say so now
         platform = (devices or [device_of([])])[0].platform
-        kernels_for(job, arrays, starts.values, platform, backend)
+        kernels_for(job, arrays, starts.values, platform, backend, grid.size)
     if devices is None or len(devices) == 1 or backend == "kernel":
         inputs = lax.stop_gradient([starts.values, *arrays])
         options = {"job": job, "grid": grid, "start_axes": starts.axes, "backend": backend}
@@ -93,7 +93,7 @@ def _lowered(
     backend: Any,
     platform: str,
 ) -> list[Array]:
-    kernels = kernels_for(job, list(arrays), starts, platform, backend, traced_runs=grid.size)
+    kernels = kernels_for(job, list(arrays), starts, platform, backend, grid.size, is_compiled=True)
     if kernels is None:
         rows = jnp.arange(grid.size, dtype=jnp.int32)
         ends = _solve_rows(job, grid, Varying(starts, start_axes), list(arrays), rows, platform)
@@ -117,9 +117,9 @@ def _eager(
     starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any, backend: Any
 ) -> list[Array]:
     device = device_of([starts, *arrays])
-    kernels = kernels_for(job, list(arrays), starts, device.platform, backend)
+    kernels = kernels_for(job, list(arrays), starts, device.platform, backend, grid.size)
     ends = sweep(job, grid, Varying(starts, start_axes), list(arrays), (device,), kernels)
-    return jax.device_put([*jax.tree.leaves(ends), np.full(grid.shape, kernels is not None)])
+    return jax.device_put([*jax.tree.leaves(ends), np.full(grid.shape, is_kernel_alone(kernels))])
 
 
 def _abstract(starts: Any, *arrays: Any, job: Job, grid: Grid, **_: Any) -> Any:

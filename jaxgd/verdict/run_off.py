@@ -66,7 +66,9 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
         rise <= 0
     )
     ran_off = jnp.where(is_last, pushed, is_long & (wall | floor))
-    crept = (end.fall + case.value_noise) * OUT_OF_PROPORTION < length(case.scales * stretch) ** 2
+    # A soft but firm direction lets a run come far for a small fall.
+    ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
+    crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
     crept &= (
         (jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM)
         & case.found.bent

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from jaxgd.kernel.flow import Function
 from jaxgd.kernel.graph import Unsupported
 from jaxgd.kernel.target.instructions import Lanes
-from jaxgd.kernel.target.rows import Entry, Exchange, Trail
+from jaxgd.kernel.target.rows import Entry, Exchange, HostCall, Trail
 from jaxgd.kernel.target.schedule import schedule
 from jaxgd.kernel.target.source import Source
 from jaxgd.kernel.target.steps import Plan, each_step
@@ -112,7 +112,7 @@ class Unit:
             return unit.name
 
         code = Source(lanes, name_of)
-        if isinstance(function, Entry | Exchange | Trail):
+        if isinstance(function, Entry | Exchange | HostCall | Trail):
             self.text = function.source(code, self.name)
         elif function.is_exact:
             self.text = code.of_scalars(self.name, layout_of(function).plan)

@@ -20,9 +20,11 @@ class Word(IntEnum):
     POSITION = 1  # in the queue
     LENGTH = 2
     WIDTH = 3
-    QUEUE = 4
-    TRAIL = 5
-    TABLES = 6
+    HOST = 4  # the address of a function
+    STACK = 5  # the thread's own, while the kernel runs on another
+    QUEUE = 6
+    TRAIL = 7
+    TABLES = 8
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,6 +84,28 @@ class Trail(Function):
 
 
 @dataclasses.dataclass(eq=False)
+class HostCall(Function):
+    """(rows, question) -> (answer,)
+
+    Python needs the thread's own stack, and its own treatment of tiny numbers does no harm.
+    """
+
+    topic: int = 0
+
+    def source(self, code: Source, name: str) -> str:
+        _, question, answer = buffers = [*self.inputs, *self.results]
+        pointers = [code.fresh() for _ in buffers]
+        _free_stack_pointer(code)
+        stack = code.call("llvm.stacksave.p0", "ptr", [])
+        code.call("llvm.stackrestore.p0", "void", [("ptr", _word(code, Word.STACK))])
+        numbers = [f"i64 {n}" for n in (self.topic, question.size, answer.size)]
+        arguments = ", ".join([*numbers, *(f"ptr {pointer}" for pointer in pointers)])
+        code.lines.append(f"call void {_word(code, Word.HOST)}({arguments})")
+        code.call("llvm.stackrestore.p0", "void", [("ptr", stack)])
+        return _module(code, name, pointers)
+
+
+@dataclasses.dataclass(eq=False)
 class Entry(Function):
     """Calls the pool on the shared arrays, with tiny numbers flushed to zero as they are in XLA.
 
@@ -96,10 +120,9 @@ class Entry(Function):
         assert self.pool is not None
         old = self._swap_mode(code, None)
         shared = [_word(code, self.first_word + n) for n in range(len(self.pool.inputs))]
-        # Room for the pool's result. Its size is not constant, so this frame is not found by
-        # the stack pointer, which is free to move.
-        rows = code.put(f"alloca i64, i64 {_word(code, Word.WIDTH, 'i64')}, align 64")
+        rows = _free_stack_pointer(code)  # the pool's result goes here
         stack = code.call("llvm.stacksave.p0", "ptr", [])
+        code.lines.append(f"store ptr {stack}, ptr {_address(code, Word.STACK)}")
         code.call("llvm.stackrestore.p0", "void", [("ptr", "%scratch")])
         pointers = [("ptr", pointer) for pointer in ("%scratch", "%control", *shared, rows)]
         code.call(code.name_of(self.pool, code.lanes), "void", pointers)
@@ -122,6 +145,12 @@ class Entry(Function):
         code.lines.append(f"store i32 {new or code.put(f'or i32 {old}, {0x8040}')}, ptr {slot}")
         code.call("llvm.x86.sse.ldmxcsr", "void", [("ptr", slot)])
         return old
+
+
+def _free_stack_pointer(code: Source) -> str:
+    """Room for a word in each lane. Its size is not constant, so the frame is then not found by
+    the stack pointer, which may move."""
+    return code.put(f"alloca i64, i64 {_word(code, Word.WIDTH, 'i64')}, align 64")
 
 
 def _module(code: Source, name: str, pointers: list[str]) -> str:

@@ -1,0 +1,1 @@
+"""What follows a fit: the errors of its parameters."""

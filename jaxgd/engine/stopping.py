@@ -12,6 +12,7 @@ from jaxgd.problem.problem import Problem, traits
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
 _ROUGHNESS = 1e-6  # of a value from an adaptive inner solve; Hager and Zhang allow the same
 _MOST_REJECTIONS = 200
+_LONGER = 4
 _NOT_YET_MOVED = -(2**30)
 
 
@@ -105,7 +106,10 @@ def judge_descent(
     tiny = (predicted <= eps * stiffness) | (blind & (relative <= eps**0.5))
     sharper = accepted & (predicted < watch.least_predicted / 2)
     progress = sharper | (accepted & (trial.value < lowest - noise) & (relative > precision))
-    idle = jnp.where(progress, 0, watch.idle + (tiny & (unseen | (accepted & short & full))))
+    # Gradients can still guide a run whose values show nothing, so it is given longer.
+    weight = jnp.where(accepted & (predicted > eps**1.5 * stiffness), 1, _LONGER).astype(jnp.int32)
+    idle = watch.idle + weight * (tiny & (unseen | (accepted & short & full)))
+    idle = jnp.where(progress, 0, idle)
     rejections = jnp.where(accepted, 0, watch.rejections + 1)
     restart = accepted & ~tiny
     least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))
@@ -121,5 +125,5 @@ def judge_descent(
 
     unmoved = jnp.all(jnp.abs(step) <= 4 * resolved) & (full | ~accepted)
     underflow = (jnp.abs(predicted) <= problem.floor) & (full | ~accepted)
-    stuck = unmoved | underflow | (idle >= patience) | (rejections >= _MOST_REJECTIONS)
+    stuck = unmoved | underflow | (idle >= _LONGER * patience) | (rejections >= _MOST_REJECTIONS)
     return Judgement(Outcome(accepted, decrease, ratio), watch_after, accurate, stuck)

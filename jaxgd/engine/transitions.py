@@ -12,7 +12,7 @@ from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
 from jaxgd.trees import only_if
 from jaxgd.verdict import stages_for
-from jaxgd.verdict.case import Case, End, Stage, Told, is_finite, lengths_of, open_case
+from jaxgd.verdict.case import Case, End, Stage, Told, hum_of, is_finite, lengths_of, open_case
 from jaxgd.verdict.conclusion import conclude, measured_units, rank_of
 from jaxgd.verdict.table import Ending
 from jaxgd.verdict.thresholds import CLEAR
@@ -54,10 +54,12 @@ def hear(stage: Stage, problem: Problem, case: Case, own: Any, told: Told) -> tu
 
 def after_verdict(task: Task, record: Record, case: Case) -> Record:
     """A method that only goes down goes on from a lower point, or tries again in better units."""
-    ending, found = record.ending, case.found
+    problem, ending, found = task.problem(case.end.x), record.ending, case.found
     case = case._replace(value=jnp.where(jnp.any(jnp.isnan(record.x)), jnp.nan, case.value))
+    is_elsewhere = record.value - case.value > hum_of(problem, case) / problem.eps ** 0.5
+    case = case._replace(end=case.end._replace(least_rank=jnp.where(is_elsewhere, 0, record.least_rank)))
     is_bounded = task.method.safeguarded and task.objective.is_bounded
-    verdict = conclude(task.problem(case.end.x), case, ending, is_bounded)
+    verdict = conclude(problem, case, ending, is_bounded)
     done = record._replace(**verdict._asdict(), phase=jnp.int32(Phase.DONE))
     if not task.method.safeguarded:
         return done
@@ -80,10 +82,12 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
         & found.walked
         & (case.value - case.lowest.value < CLEAR * case.value_noise)
     )
+    ran_on = (status == Status.FLAT) & found.walked & (found.ran_off | found.one_sided)
     retraces &= again
     return done._replace(
-        least_rank=jnp.where(is_faint, rank_of(case) + 1, record.least_rank),
+        least_rank=jnp.where(is_faint | ran_on, rank_of(case) + 1, case.end.least_rank),
         earlier=jnp.where(retraces, case.value, record.earlier),
+        retraced=jnp.where(retraces, record.steps, record.retraced),
         milestones=jnp.where(retraces, record.milestones[0], record.milestones),
         phase=jnp.where(again, jnp.int32(Phase.DESCEND), done.phase),
         rounds=record.rounds + again,

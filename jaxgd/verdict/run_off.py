@@ -69,11 +69,8 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     # A soft but firm direction lets a run come far for a small fall.
     ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
     crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
-    crept &= (
-        (jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM)
-        & case.found.bent
-        & is_long
-    )
+    crept &= jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM
+    crept &= case.found.continuum & (end.fall > 0)
     case = noting(case, crept=crept)
     loose = jnp.where(
         ran_off | (crept & is_first), end.x - jnp.where(is_last, back, end.anchor), case.loose

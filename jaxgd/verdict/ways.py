@@ -32,7 +32,7 @@ def _pairs(*pairs: tuple[Way, ...]) -> np.ndarray:
 
 
 _LEVEL = (Way.STRAIGHT, Way.CURVED, Way.BLOCKED)
-_FIRM = _pairs((Way.RISES, Way.RISES), (Way.RISES, Way.BOUND), (Way.RISES, Way.LOST))
+_FIRM = _pairs((Way.RISES, Way.RISES), (Way.RISES, Way.BOUND))
 _CONTINUUM = _pairs(
     *itertools.product((*_LEVEL, Way.BOUND), repeat=2),
     *((Way.LOST, way) for way in (Way.CURVED, Way.BLOCKED, Way.LOST)),

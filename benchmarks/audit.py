@@ -179,9 +179,9 @@ def published(options):
             starts = starts.astype(jnp.zeros(()).dtype)
             x, claimed, _ = solve(fit if is_fit else lambda x, f=fit: f(x), starts, (), None)
             twin = twin_of(nist)["load"](name) if is_fit else twin_of(mgh)["PROBLEMS"][name]
-            base = bases.Base(
-                name, functools.partial(_in_jax, twin.residual), len(start), None, None
-            )
+            flat = {"kind": "flat", "answer": 0} if "powell_singular" in name else {}
+            function = functools.partial(_in_jax, twin.residual)
+            base = bases.Base(name, function, len(start), None, None, **flat)
             sizes = np.maximum(np.abs(x), np.where(start == 0, 1, 1e-3 * np.abs(start)))
             truth = judge(base, x.astype(np.longdouble), None, np.finfo(x.dtype).eps, 0, sizes)
             yield name, tally(truth, claimed)

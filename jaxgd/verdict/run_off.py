@@ -56,7 +56,9 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
         (end.fall + blur) * OUT_OF_PROPORTION * jnp.where(is_first, 1, 2 * CLEAR).astype(rise.dtype)
     )
     wall = ~(jnp.maximum(rise, height / CLEAR) < most) & (is_first | jnp.isfinite(rise))
-    wall &= end.fall * OUT_OF_PROPORTION * CLEAR < length(case.scales * (end.x - end.anchor)) ** 2
+    # A soft but firm direction lets a run come far for a small fall.
+    ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
+    wall &= end.fall * ease * CLEAR < length(case.scales * stretch) ** 2
     slope_blur = jnp.minimum(slope_noise(case, move), end.fall / CLEAR**2)
     floor = jnp.maximum(rise, slope - slope_blur) < (end.fall - blur) / (
         OUT_OF_PROPORTION * 2 * CLEAR
@@ -66,8 +68,6 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
         rise <= 0
     )
     ran_off = jnp.where(is_last, pushed, is_long & (wall | floor))
-    # A soft but firm direction lets a run come far for a small fall.
-    ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
     crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
     crept &= jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM
     crept &= case.found.continuum & (end.fall > 0)

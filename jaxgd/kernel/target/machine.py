@@ -62,11 +62,11 @@ class Cpu(NamedTuple):
 def lanes_for(pool: Function, cpu: Cpu, bits: int) -> Lanes:
     """Two registers of lanes hide much of the wait for each result, and four do in short code.
 
-    One is better if only then the memory fits the nearest cache, or if the code is long.
+    One is better if two would overflow the nearest cache, or if the code is long.
     """
     one, two, four = (Lanes(count * cpu.vector_bits // bits, bits) for count in (1, 2, 4))
     length = sum(layout_of(function).length for function in _with_called(pool))
-    if length > _LONG_CODE or scratch_bytes(pool, one) <= _CACHE_BYTES < scratch_bytes(pool, two):
+    if length > _LONG_CODE or scratch_bytes(pool, two) > _CACHE_BYTES:
         return one
     return four if length < _SHORT_CODE and scratch_bytes(pool, four) < _CACHE_BYTES else two
 

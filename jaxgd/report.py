@@ -60,11 +60,13 @@ def of_minima(minima: Any) -> str:
     if not len(minima):
         return f"No start converged, so there are no {several} to list."
     groups, degenerate = _copies(minima), np.asarray(minima.degenerate)
-    rows = np.flatnonzero(np.diff(groups, prepend=-1))
+    # A row shows the copy that the most starts reached.
+    rows = np.lexsort((-np.asarray(minima.count), groups))[np.diff(groups, prepend=-1) > 0]
     has_continuum = minima._by is None and np.any(degenerate[1:] & (np.diff(groups) == 0))
     title = f"{len(minima):,} distinct {one if len(minima) == 1 else several}"
     if has_continuum:
-        title = f"{len(rows):,} {one if len(rows) == 1 else several}, with copies folded"
+        values = "one value" if len(rows) == 1 else f"{len(rows):,} values"
+        title = f"{several.capitalize()} of {values}, with copies folded"
     lines = [f"{title}:", f"  {'value':>17}  {'starts':>9}  x"]
     columns = (minima.value, minima._points.flat(), degenerate, minima.on_bound)
     for hits, copies, value, x, is_degenerate, on_bound in zip(
@@ -79,6 +81,10 @@ def of_minima(minima: Any) -> str:
     if len(rows) > _ROWS:
         lines.append(f"  ... and {len(rows) - _ROWS:,} more values")
     lines.append(_outlook(minima, bool(has_continuum)))
+    if len(rows) < len(minima) and not has_continuum and minima._by is None:
+        lines.append(
+            "If copies differ by a symmetry or a whole turn, merge them with minima(by=g)."
+        )
     if minima.stopped_by is not None:
         reason = {"unseen": "the estimate fell under unseen", "max_starts": "max_starts was spent"}
         lines.append(
@@ -90,7 +96,7 @@ def of_minima(minima: Any) -> str:
 def _copies(minima: Any) -> np.ndarray:
     """A row of the table for each minimum. Those of one value share it if many, or a continuum."""
     values, accuracy = np.asarray(minima.value), np.asarray(minima._value_accuracy)
-    alike = np.abs(np.diff(values)) <= accuracy[1:] + accuracy[:-1]
+    alike = np.abs(np.diff(values)) <= 2 * np.minimum(accuracy[1:], accuracy[:-1])
     if len(minima) <= _ROWS:
         degenerate = np.asarray(minima.degenerate)
         alike &= degenerate[1:] & degenerate[:-1] & (minima._by is None)
@@ -107,7 +113,7 @@ def _outlook(minima: Any, has_continuum: bool) -> str:
     if 2 * converged < len(minima.labels):
         return f"Only {converged:,} of the starts converged, so there may well be more to find."
     if minima.unseen >= _FEW_SEEN:
-        return f"More starts are likely to find more: the chance is {minima.unseen:.2g} for each."
+        return f"More starts may find more: the chance is about {minima.unseen:.2g} for each."
     return "More starts from the same region are unlikely to find more."
 
 
@@ -166,7 +172,7 @@ def _advice(results: Any, status: Status, among: np.ndarray) -> str:
         Status.NON_FINITE: "NaN or infinity at the start: check the data and the starts.",
         Status.STALLED: (
             "No progress, and no minimum shown: "
-            "a kink, the edge of f's domain, a wrong gradient or too few digits."
+            "a kink, the edge of f's domain, a wrong gradient, or too few digits (try float64)."
         ),
     }
     return _runaways(results, among) + (in_general | by_rule if has_rate else in_general)[status]

@@ -8,7 +8,27 @@ import numpy as np
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
-EXAMPLES_LIKE_A_TEST = ("test_examples[3_logistic_regression]", "test_examples[7_ode_parameters]")
+# Each spends many seconds in XLA's compiler, on ground that a quicker test also covers.
+SLOW = {
+    "test_a_low_rank_fit_finds_the_truncated_svd",
+    "test_a_second_process_compiles_nothing_with_the_persistent_cache",
+    "test_an_objective_with_a_vectorised_loop[xla]",
+    "test_conformance[NewtonCG]",
+    "test_conformance[optax.lbfgs]",
+    "test_equinox_models_with_other_leaves",
+    "test_examples[2_linear_regression]",
+    "test_examples[3_logistic_regression]",
+    "test_examples[7_ode_parameters]",
+    "test_examples[8_hyperparameter]",
+    "test_large_derivatives_against_finite_differences",
+    "test_lbfgs_takes_the_step_of_the_dense_updates[indexed ring]",
+    "test_many_objectives_do_not_exhaust_the_memory_maps[xla-8-200]",
+    "test_ridge_regression_from_many_starts[float32-200-100-6]",
+    "test_the_kernel_agrees_with_xla[LBFGS]",
+    "test_the_kernel_agrees_with_xla[momentum]",
+    "test_the_verdict_at_100_000_variables",
+    "test_100_000_variables_in_linear_memory[method1]",
+}
 
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -16,7 +36,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.name in EXAMPLES_LIKE_A_TEST:
+        if item.name in SLOW:
             item.add_marker(pytest.mark.slow)
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from as_written import AS_WRITTEN
 from numpy.testing import assert_allclose
 from scipy.special import gammainc
 
@@ -153,3 +154,20 @@ def test_an_intercept_that_starts_at_its_minimum(dtype):
     starts = scattered(-2, 2, 200, 2) * [0, 1]
     runs = jaxgd.multistart(lambda p: jnp.sum((p[0] + p[1] * t - 3 * t) ** 2), starts)
     assert runs.converged.all() and len(runs.minima()) == 1
+
+
+def test_logits_with_a_free_shift(dtype):
+    counts = np.array([90.0, 60])
+    runs = jaxgd.multistart(lambda p: -counts @ jax.nn.log_softmax(p), scattered(-2, 2, 256, 2))
+    assert runs.converged.mean() > 0.98 and runs.degenerate[runs.converged].all()
+    assert_allclose(runs.x[:, 0] - runs.x[:, 1], np.log(1.5), atol=1e-4)
+
+
+def test_a_circuit_with_a_soft_direction_beside_its_symmetry():
+    case = next(case for case in AS_WRITTEN if "circuit" in case.name)
+    assert jaxgd.multistart(case.f, case.starts(128)).converged.mean() > 0.98
+
+
+def test_an_asymptote_that_is_far_away_is_not_called_unbounded():
+    runs = jaxgd.multistart(lambda x: 2 + (1 + x**2) ** -0.4, scattered(1, 2, 16))
+    assert np.all(runs.x > 1e9) and np.all(runs.status == Status.FLAT)

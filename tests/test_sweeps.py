@@ -246,7 +246,10 @@ def test_two_processes_agree_with_one(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize(("backend", "kept", "slack"), [("xla", 8, 200), ("kernel", 16, 20)])
+@pytest.mark.parametrize(
+    ("backend", "kept", "slack"),
+    [("xla", 8, 200), ("kernel", 16, 20)],
+)
 def test_many_objectives_do_not_exhaust_the_memory_maps(backend, kept, slack):
     def maps_after(shifts):
         for shift in shifts:

@@ -13,7 +13,7 @@ from jaxgd.status import Status
 from jaxgd.trees import only_if
 from jaxgd.verdict import stages_for
 from jaxgd.verdict.case import Case, End, Stage, Told, hum_of, is_finite, lengths_of, open_case
-from jaxgd.verdict.conclusion import conclude, measured_units, rank_of
+from jaxgd.verdict.conclusion import conclude, has_levelled, measured_units, rank_of
 from jaxgd.verdict.table import Ending
 from jaxgd.verdict.thresholds import CLEAR
 
@@ -36,7 +36,8 @@ def case_of(task: Task, record: Record) -> Case:
     units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
     past = record.origin, record.travel, record.milestones[0], record.falls[0]
     end = End(x, *past, units, record.least_rank, record.earlier)
-    return open_case(end, lengths_of(task.problem(x), end, task.is_thorough))
+    retries = jnp.where(record.status == Status.STALLED, record.rounds, 0)
+    return open_case(end, lengths_of(task.problem(x), end, task.is_thorough, retries))
 
 
 def enter(stage: Stage, problem: Problem, case: Case) -> tuple[Case, Any]:
@@ -56,9 +57,13 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     """A method that only goes down goes on from a lower point, or tries again in better units."""
     problem, ending, found = task.problem(case.end.x), record.ending, case.found
     case = case._replace(value=jnp.where(jnp.any(jnp.isnan(record.x)), jnp.nan, case.value))
-    is_elsewhere = record.value - case.value > hum_of(problem, case) / problem.eps ** 0.5
-    case = case._replace(end=case.end._replace(least_rank=jnp.where(is_elsewhere, 0, record.least_rank)))
-    is_bounded = task.method.safeguarded and task.objective.is_bounded
+    is_elsewhere = record.value - case.value > hum_of(problem, case) / problem.eps**0.5
+    case = case._replace(
+        end=case.end._replace(least_rank=jnp.where(is_elsewhere, 0, record.least_rank))
+    )
+    is_bounded = task.method.safeguarded and (
+        task.objective.is_bounded or has_levelled(problem, case)
+    )
     verdict = conclude(problem, case, ending, is_bounded)
     done = record._replace(**verdict._asdict(), phase=jnp.int32(Phase.DONE))
     if not task.method.safeguarded:

@@ -114,8 +114,11 @@ class Stage(NamedTuple):
     repeats: bool = False  # for as long as it is wanted
 
 
-def lengths_of(problem: Problem, end: End, is_thorough: bool) -> Lengths:
-    """A run that was not thorough was asked for no more than a few digits of x."""
+def lengths_of(problem: Problem, end: End, is_thorough: bool, retries: Array) -> Lengths:
+    """A run that was not thorough was asked for no more than a few digits of x.
+
+    Each retry takes shorter differences, as f's features may be far smaller than a span.
+    """
     sizes = jnp.abs(end.x)
     # One that hardly moved may have started near its minimum by chance, or be in other units.
     usual = end.units * jnp.mean(end.travel / end.units) / BORROWED
@@ -129,6 +132,7 @@ def lengths_of(problem: Problem, end: End, is_thorough: bool) -> Lengths:
     held_at = jnp.maximum(sizes, problem.eps**2 * span)
     shortest = SHORTEST * problem.eps * held_at
     difference = problem.eps**0.5 * span * jnp.maximum(DIFFERENCE, 2 * jnp.sqrt(sizes / span))
+    difference /= (1 << 2 * jnp.minimum(retries, 2)).astype(span.dtype)
     difference = jnp.maximum(difference, shortest)
     close = CLOSE * (span if is_thorough else jnp.maximum(span, sizes)) + shortest
     return Lengths(span, problem.eps * held_at, difference, close)
@@ -205,11 +209,16 @@ def gain(case: Case) -> Array:
     return jnp.abs(jnp.sum(case.grad * case.step))
 
 
-def slope_noise(case: Case, move: Array) -> Array:
+def slope_noise(problem: Problem, case: Case, move: Array) -> Array:
     """In a narrow valley most of the noise points at the walls, and little along the floor."""
     at_worst = length(move * case.grad_noise)
+    return jnp.minimum(at_worst, slope_rounding(problem, case, move) + at_worst / CLEAR**2)
+
+
+def slope_rounding(problem: Problem, case: Case, move: Array) -> Array:
+    """What the gradient's own arithmetic adds. Its terms are about the root of the value."""
     seen = sum(jnp.abs(dot(move, sample)) for sample in case.samples)
-    return jnp.minimum(at_worst, 2 * seen + at_worst / CLEAR**2)
+    return 2 * seen + problem.eps * length(case.scales * move) * jnp.sqrt(jnp.abs(case.value))
 
 
 def hum_of(problem: Problem, case: Case) -> Array:

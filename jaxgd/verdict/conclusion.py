@@ -1,6 +1,6 @@
 """What an examined case amounts to: a status, an accuracy, and where a run might go on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     singular: Array  # some direction rises more slowly than a parabola
 
 
-def conclude(problem: Problem, case: Case, ending: Array, bounded: bool) -> Verdict:
+def conclude(problem: Problem, case: Case, ending: Array, bounded: Any) -> Verdict:
     end, found = case.end, case.found
     is_open = jnp.any(case.basis.open) | found.unclear | found.one_sided
     ran_away = jnp.max(jnp.abs(end.x)) > RAN_AWAY * jnp.max(sizes_of(end.origin))
@@ -66,6 +66,12 @@ def conclude(problem: Problem, case: Case, ending: Array, bounded: bool) -> Verd
         degenerate,
         found.singular | found.continuum,
     )
+
+
+def has_levelled(problem: Problem, case: Case) -> Array:
+    """Whether going as far again would hardly change the value, as on an asymptote."""
+    further = jnp.sum(jnp.abs(case.grad * (case.end.x - case.end.origin)))
+    return further < problem.eps**0.5 * jnp.abs(case.value)
 
 
 def rank_of(case: Case) -> Array:

@@ -59,7 +59,7 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     # A soft but firm direction lets a run come far for a small fall.
     ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
     wall &= end.fall * ease * CLEAR < length(case.scales * stretch) ** 2
-    slope_blur = jnp.minimum(slope_noise(case, move), end.fall / CLEAR**2)
+    slope_blur = jnp.minimum(slope_noise(problem, case, move), end.fall / CLEAR**2)
     floor = jnp.maximum(rise, slope - slope_blur) < (end.fall - blur) / (
         OUT_OF_PROPORTION * 2 * CLEAR
     )
@@ -67,6 +67,7 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     pushed = jnp.abs(slope) > jnp.abs(rise) / OUT_OF_PROPORTION + CLEAR * case.value_noise * (
         rise <= 0
     )
+    pushed &= jnp.abs(slope) > CLEAR * jnp.sum(jnp.abs(case.scales * move)) ** 2
     ran_off = jnp.where(is_last, pushed, is_long & (wall | floor))
     crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
     crept &= jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM

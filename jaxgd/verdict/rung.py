@@ -54,7 +54,7 @@ def read_rung(
     hum = jnp.where(is_coherent & (jnp.abs(rise) > CLEAR * case.value_noise), 0, hum)
     rounding = problem.eps * length(case.scales * move)
     further = jnp.nan_to_num(rounding / length(case.scales * case.lengths.resolution), posinf=0)
-    noise = slope_noise(case, move) * (1 + further) + problem.floor
+    noise = slope_noise(problem, case, move) * (1 + further) + problem.floor
     value_noise = case.value_noise + rounding * (rounding + jnp.sqrt(jnp.abs(case.value)))
     value_blur = CLEAR * (value_noise + hum) + 2 * gain(case)
 

@@ -28,7 +28,7 @@ class Evidence(NamedTuple):
     lower: Any  # a lower point was found, and not close by
     sloped: Any  # the slope at the end explains that point
     ran_away: Any  # x grew beyond all proportion
-    bounded: Any  # f is known to have a lower bound, and the method only goes down
+    bounded: Any  # f has a known lower bound or has levelled off, and the method only goes down
 
 
 def status_of(e: Evidence) -> Array:

@@ -20,6 +20,7 @@ from jaxgd.verdict.case import (
     free_part,
     is_finite,
     noting,
+    slope_rounding,
     with_lower,
 )
 from jaxgd.verdict.plan import Plan, plan_walk
@@ -161,7 +162,10 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
     tilt = dot(jnp.where(leads, move, 0), told.grad) / jnp.where(is_second, -distance, distance)
     is_steady = rung.level & (jnp.abs(tilt - walk.tilt) < AGREEMENT * jnp.abs(tilt))
     is_steady &= (distance <= FINE_GROWTH * FINE_FROM) | (walk.repeats > 0)
-    is_steady &= ~plan.is_idle  # the rounding of a lone variable's slope can repeat
+    # But rounding does repeat where f sees nothing of the move.
+    is_steady &= ~plan.is_idle & (
+        jnp.abs(tilt) * distance > CLEAR * slope_rounding(problem, case, move)
+    )
     is_tilted = walk.repeats >= REPEATS
     repeats = jnp.where(is_tilted, walk.repeats, jnp.where(is_steady, walk.repeats + 1, 0))
     is_steady &= repeats < REPEATS

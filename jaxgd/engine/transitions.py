@@ -14,6 +14,7 @@ from jaxgd.trees import only_if
 from jaxgd.verdict import stages_for
 from jaxgd.verdict.case import Case, End, Stage, Told, hum_of, is_finite, lengths_of, open_case
 from jaxgd.verdict.conclusion import conclude, has_levelled, measured_units, rank_of
+from jaxgd.verdict.rung import rest_of
 from jaxgd.verdict.table import Ending
 from jaxgd.verdict.thresholds import CLEAR
 
@@ -78,6 +79,8 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     )
     again |= (status == Status.STALLED) & (is_early | jnp.any(has_shrunk))
     retraces = found.crept & jnp.isnan(record.earlier) & ~(again | found.ran_off | found.one_sided)
+    # Only values can show that a second descent got as far as the first.
+    retraces &= (case.end.fall > case.value_noise) | (case.end.fall < CLEAR * rest_of(case))
     again |= retraces
     again &= (record.steps < task.max_steps) & (record.rounds < _MOST_ROUNDS)
     again &= is_finite(case) & (status != Status.DIVERGED)

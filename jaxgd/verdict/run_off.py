@@ -58,7 +58,9 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     wall = ~(jnp.maximum(rise, height / CLEAR) < most) & (is_first | jnp.isfinite(rise))
     # A soft but firm direction lets a run come far for a small fall.
     ease = jnp.maximum(OUT_OF_PROPORTION, (CLEAR * jnp.max(case.scales * case.softness)) ** 2)
-    wall &= end.fall * ease * CLEAR < length(case.scales * stretch) ** 2
+    wall &= (
+        end.fall * jnp.maximum(ease, OUT_OF_PROPORTION * CLEAR) < length(case.scales * stretch) ** 2
+    )
     slope_blur = jnp.minimum(slope_noise(problem, case, move), end.fall / CLEAR**2)
     floor = jnp.maximum(rise, slope - slope_blur) < (end.fall - blur) / (
         OUT_OF_PROPORTION * 2 * CLEAR

@@ -18,6 +18,7 @@ from jaxgd.problem.source import Source
 from jaxgd.result import History, Result, Runs, Setting
 from jaxgd.search.minima import Precision
 from jaxgd.status import Status
+from jaxgd.sweeps.devices import Placement
 from jaxgd.trees import PyTree, aligned_empty, is_key, is_narrowed, is_traced, usual_promotion
 
 
@@ -30,6 +31,7 @@ def build_result(
     layout: Layout,
     carried: list[Any],
     ends: dict[str, Any],
+    placement: Placement,
     has_problems: bool,
     many: bool,
 ) -> Result:
@@ -49,7 +51,11 @@ def build_result(
     kept = tuple(
         length for length, keep in zip(grid.shape, (has_problems, many), strict=True) if keep
     )
-    ends = jax.tree.map(lambda leaf: leaf.reshape(kept + leaf.shape[2:]), ends)
+    if not traced and isinstance(ends["x"], Array):  # one dispatch for all
+        ends, on_kernel = ends | {"on_kernel": None}, _reshaped(kept, ends["on_kernel"])
+        ends = _reshaped_on_device(kept, ends) | {"on_kernel": on_kernel}
+    else:
+        ends = _reshaped(kept, ends)
 
     history = rows = ends["history"]
     if rows is not None:
@@ -66,8 +72,8 @@ def build_result(
         history,
         Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]),
     )
-    if not traced:
-        fields = _to_device(fields)
+    if not traced and placement.has_room(fields):  # or else they stay in NumPy
+        fields = jax.device_put(jax.tree.map(_packed, fields), placement.home)
     method = task.method
     setting = Setting(
         method.name, method.safeguarded, objective.is_bounded, sign, layout.narrowed or narrowed
@@ -78,12 +84,11 @@ def build_result(
     return Runs(*common, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]
 
 
-def _to_device(tree: PyTree) -> PyTree:
-    """Results that would crowd an accelerator stay in NumPy."""
-    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", np.inf)
-    if 4 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) > memory:
-        return tree
-    return jax.device_put(jax.tree.map(_packed, tree))
+def _reshaped(leading: tuple[int, ...], tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[2:]), tree)
+
+
+_reshaped_on_device = bounded_jit(static=1)(_reshaped)
 
 
 def _packed(array: Any) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgd.engine.backends import is_kernel_alone, kernels_for, read_backend
@@ -19,7 +20,7 @@ from jaxgd.result import Result, Runs
 from jaxgd.stop import Stop
 from jaxgd.sweeps.blocks import Observer, sweep
 from jaxgd.sweeps.checkpoint import Checkpoint
-from jaxgd.sweeps.devices import device_of, read_devices
+from jaxgd.sweeps.devices import place, read_devices
 from jaxgd.sweeps.identity import Identity
 from jaxgd.sweeps.progress import Progress, is_watched
 from jaxgd.sweeps.traced import solve_traced
@@ -54,7 +55,7 @@ def minimize(
         stop: when the run ends.
         has_aux: `f` returns `(value, aux)`.
         history: keep `x`, the value and the gradient's norm at every step.
-        backend: `"kernel"` is jaxgd's own compiler, for small objectives on a CPU, and `"xla"`
+        backend: `"kernel"` is jaxgd's own compiler, for small objectives, and `"xla"`
             runs anything. None chooses, and the result's `backend` says which ran.
 
     >>> r = minimize(lambda x: x**4 - 3 * x**3, 6.0)
@@ -142,15 +143,15 @@ def _solve(
     job, arrays = Job.of(task, history=int(task.max_steps) + 1 if history else 0)
     _check_size(job, grid, layout)
 
+    placement = place(devices, [*jax.tree.leaves(starts), *arrays])
     if is_traced((flat_starts.values, arrays)) or is_staged():
         if progress or checkpoint is not None:
             raise TypeError(
                 "progress and checkpoint are eager only, and multistart was called under jit, "
                 "vmap or grad. Drop them, or call it outside the transformed function."
             )
-        ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, devices, backend)
+        ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, placement, backend)
     else:
-        devices = devices or (device_of([flat_starts.values, *arrays]),)
         observers: list[Observer] = []
         if checkpoint is not None:
             options = {
@@ -167,14 +168,13 @@ def _solve(
             if progress or (progress is None and is_watched()):
                 bar = Progress(objective.sign, grid.size, at_once=bool(progress))
                 observers.append(stack.enter_context(contextlib.closing(bar)))
-            platform = devices[0].platform
+            platform = placement.platform
             kernels = kernels_for(job, arrays, flat_starts.values, platform, backend, grid.size)
-            ends = sweep(job, grid, flat_starts, arrays, devices, kernels, observers)
-        on_kernel = np.full(grid.shape, is_kernel_alone(kernels))
+            ends = sweep(job, grid, flat_starts, arrays, placement, kernels, observers)
+        on_kernel = np.broadcast_to(is_kernel_alone(kernels), grid.shape)
     fields = ends._asdict() | {"on_kernel": on_kernel}
-    return build_result(
-        task, job, grid, arrays, layout, carried, fields, problems is not None, many
-    )
+    axes = problems is not None, many
+    return build_result(task, job, grid, arrays, layout, carried, fields, placement, *axes)
 
 
 def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: Stop) -> Task:

@@ -92,8 +92,13 @@ def take(tree: PyTree, index: Any) -> PyTree:
 
 
 def _on_host(array: Any) -> Any:
-    on_cpu = isinstance(array, jax.Array) and all(d.platform == "cpu" for d in array.devices())
+    on_cpu = isinstance(array, jax.Array) and not is_on_accelerator(array)
     return np.asarray(array) if on_cpu and not is_key(array) else array
+
+
+def is_on_accelerator(array: Any) -> bool:
+    is_concrete = isinstance(array, jax.Array) and not is_traced(array)
+    return is_concrete and any(device.platform != "cpu" for device in array.devices())
 
 
 def aligned_empty(like: PyTree) -> PyTree:
@@ -141,4 +146,11 @@ def is_narrowed(leaf: Any) -> bool:
 def usual_promotion() -> Iterator[None]:
     """For jaxgd's own arithmetic. The user's code was traced before, under the user's rules."""
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@contextlib.contextmanager
+def full_products() -> Iterator[None]:
+    """Unless the user chose a precision. A GPU's default, TF32, blurs a minimum."""
+    with jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest"):  # type: ignore[attr-defined]
         yield

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxgd import verdict
 from jaxgd.engine.task import Job
-from jaxgd.problem.problem import traits
+from jaxgd.problem.problem import batches, traits
 
 PACKET = 16  # points that XLA evaluates for a kernel in one call
 
@@ -18,14 +18,18 @@ _STREAMING = 32  # multiplications for each element made, above which that readi
 _LONG_AXIS = 100  # one start's arrays fill the SIMD registers without lanes
 _SHORT_SUMS = 12  # terms
 _TICK_OPERATIONS = 20  # of the engine's own
-_GPU_BYTES = 2**30
-_GPU_WIDEST = 2**17
+_GPU_BYTES = 2**31
+_GPU_WIDEST = 2**18
+_GPU_BUSY = 2**22  # operations in a tick, below which launching its kernels takes longer
+_NARROWING = 16
+TUNE = {"ticks": 8, "options": {}}
 
 
 class Arrangement(NamedTuple):
     width: int
-    ticks: int  # on a GPU, between refills and tests on the host
+    ticks: int  # on a GPU, between tests on the host
     on_cpu: bool
+    narrow: int = 0  # on a GPU, the width of a second pool for the last starts, if there is one
     rows_last: bool = False  # SIMD runs along one start's arrays, and not across the lanes
 
 
@@ -41,13 +45,27 @@ class _Lane(NamedTuple):
 def arrange(job: Job, size: int, itemsize: int, starts: int, platform: str) -> Arrangement:
     """The pool for a block of `starts`."""
     lane = _lane_of(job, size, itemsize)
-    ticks = (4 if lane.gradients > 1 else 8) if job.outline.method.safeguarded else 32
     if platform != "cpu":
-        width = min(_GPU_WIDEST, _GPU_BYTES // lane.all_bytes, starts)
-        return Arrangement(max(width, 1), 2 * ticks, on_cpu=False)
+        return _wide(job, size, itemsize, starts)
     if width := _lanes_last(job, starts, lane):
-        return Arrangement(width, ticks, True)
-    return Arrangement(_lanes_first(job, starts, lane), ticks, True, rows_last=True)
+        return Arrangement(width, 1, True)
+    return Arrangement(_lanes_first(job, starts, lane), 1, True, rows_last=True)
+
+
+def _wide(job: Job, size: int, itemsize: int, starts: int) -> Arrangement:
+    """A GPU's pool. A gradient may save every intermediate, so all of them are counted."""
+    method, kind = job.outline.method, traits(job.outline.objective)
+    (kept, gradients), own_data = method.footprint(size), _own_data(job)
+    made = (kind.all_operations if own_data else kind.operations) - kind.matrix_operations
+    # A lane's state is there before and after each choice, and in the ledger.
+    numbers = 3 * (kept + verdict.footprint(size) + own_data) + gradients * (made + kind.largest)
+    width = min(_GPU_WIDEST, _GPU_BYTES // (itemsize * numbers), starts)
+    if width < 2 or not batches(job.outline.objective):
+        return Arrangement(1, 1, on_cpu=False)
+    work = width * _tick_operations(job, size)
+    narrow = width // _NARROWING if work > _GPU_BUSY and width >= 2 * _NARROWING else 0
+    ticks = TUNE["ticks"] if method.safeguarded else 4 * TUNE["ticks"]
+    return Arrangement(width, 1 if kind.iterates else ticks, False, narrow)
 
 
 def arrange_packet(job: Job, size: int, itemsize: int, starts: int) -> Arrangement:
@@ -86,7 +104,7 @@ def _lanes_first(job: Job, starts: int, lane: _Lane) -> int:
 
 def compiler_options(job: Job, size: int, platform: str) -> dict[str, Any]:
     if platform != "cpu":
-        return {}
+        return TUNE["options"]
     # LLVM's level 3 is slow, and pays only by unrolling longer sums. At level 1, a start's
     # rounding would depend on its lane.
     level = 2 if max(size, traits(job.outline.objective).largest) <= _SHORT_SUMS else 3
@@ -100,9 +118,9 @@ def _power_of_two(most: int) -> int:
 def _own_data(job: Job) -> int:
     """How many numbers of the objective's data differ from lane to lane."""
     function = job.outline.objective.function
-    first = len(function.constants)
-    inputs: Any = function.code.jaxpr.invars[first + 1 :]
-    return sum(var.aval.size for var, axes in zip(inputs, job.axes[first:], strict=False) if axes)
+    inputs: Any = list(function.code.jaxpr.invars)
+    del inputs[len(function.constants)]  # x
+    return sum(var.aval.size for var, axes in zip(inputs, job.axes, strict=False) if axes)
 
 
 def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
@@ -114,6 +132,9 @@ def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
 
 def seconds_per_tick(job: Job, size: int, platform: str) -> float:
     """A first guess for one start, used until its time is measured."""
+    return _tick_operations(job, size) * (1e-9 if platform == "cpu" else 1e-11)
+
+
+def _tick_operations(job: Job, size: int) -> int:
     kept, gradients = job.outline.method.footprint(size)
-    operations = _TICK_OPERATIONS + kept + gradients * traits(job.outline.objective).operations
-    return operations * (1e-9 if platform == "cpu" else 1e-11)
+    return _TICK_OPERATIONS + kept + gradients * traits(job.outline.objective).operations

@@ -10,16 +10,20 @@ from jaxgd.engine.arrangement import Arrangement, arrange_packet
 from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.task import Job
+from jaxgd.engine.threads import Threads
 from jaxgd.problem.problem import traits
 
 BACKENDS = ("xla", "kernel")
+
+Compiled = Kernels | Threads | None
+"""What our own compiler made of a job: for a CPU, for a GPU, or nothing."""
 
 # Beyond these, XLA's library is faster: on long rows, on the verdict's matrices, and on products.
 _MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128
 _MOST_PRODUCTS = 1_000_000  # in one Hessian
 _MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
-_MOST_SCRATCH_BYTES = 2**28  # for each thread
+_MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**15}  # for each thread
 _WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
 _FEW_RUNS, _SHORT_CODE = 16, 200  # equations
 
@@ -38,7 +42,7 @@ def kernels_for(
     backend: str | None,
     runs: int,
     is_compiled: bool = False,
-) -> Kernels | None:
+) -> Compiled:
     """The job's kernels, or None if XLA is to run it all. Only the types of the arrays are read.
 
     Args:
@@ -46,19 +50,17 @@ def kernels_for(
     """
     kind, size = traits(job.outline.objective), starts.shape[-1]
     # Leaving a compiled program for the kernel costs more than a few starts do.
-    is_brief = is_compiled and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
+    is_brief = is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
     if backend == "xla" or (backend is None and (is_brief or size > _MOST_VARIABLES)):
         return None
     types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
     dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
 
-    def build(packet: Arrangement | None) -> Kernels | str:
-        if platform != "cpu":
-            return f"the platform {platform}, as it runs on CPUs alone"
-        return _build(job, types, size, dtype, jax.config.jax_enable_x64, packet)  # type: ignore[attr-defined]
+    def build(packet: Arrangement | None) -> Kernels | Threads | str:
+        return _build(job, types, size, dtype, jax.config.jax_enable_x64, platform, packet)  # type: ignore[attr-defined]
 
     if backend == "kernel":
-        if isinstance(built := build(None), Kernels):
+        if not isinstance(built := build(None), str):
             return built
         raise ValueError(
             f'backend="kernel" cannot take this problem, because of {built}. '
@@ -66,18 +68,18 @@ def kernels_for(
         )
     is_large = kind.all_operations > _MOST_OPERATIONS
     is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
-    if not is_large and isinstance(built := build(None), Kernels):
+    if not is_large and not isinstance(built := build(None), str):
         return built
     is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular
     is_bulky = job.outline.objective.output_size * size > _MOST_ANSWERED
-    if is_compiled or is_bulky or (is_cheap and runs > _MANY_RUNS):
+    if is_compiled or platform != "cpu" or is_bulky or (is_cheap and runs > _MANY_RUNS):
         return None
     built = build(arrange_packet(job, size, dtype.itemsize, runs))
     return built if isinstance(built, Kernels) else None
 
 
-def is_kernel_alone(kernels: Kernels | None) -> bool:
-    return kernels is not None and kernels.hosted is None
+def is_kernel_alone(kernels: Compiled) -> bool:
+    return kernels.hosted is None if isinstance(kernels, Kernels) else kernels is not None
 
 
 def _type_for_one(array: Any, leading: int) -> jax.ShapeDtypeStruct:
@@ -87,16 +89,24 @@ def _type_for_one(array: Any, leading: int) -> jax.ShapeDtypeStruct:
 
 @functools.lru_cache(maxsize=16)
 def _build(
-    job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool, packet: Arrangement | None
-) -> Kernels | str:
+    job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool, platform: str, packet: Arrangement | None
+) -> Kernels | Threads | str:
     """The kernels, or what stands in their way. With a `packet`, XLA evaluates the objective."""
+    if platform not in _MOST_SCRATCH_BYTES:
+        return "its device, which is neither a CPU nor an NVIDIA GPU"
+    kernels: Kernels | Threads
     try:
-        kernels = Kernels(job, types, size, dtype, x64, packet and Hosted(job, types, packet))
+        if platform == "cpu":
+            kernels = Kernels(job, types, size, dtype, x64, packet and Hosted(job, types, packet))
+        else:
+            kernels = Threads(job, types, size, dtype, x64)
+        if kernels.scratch_bytes > (most := _MOST_SCRATCH_BYTES[platform]):
+            return (
+                f"its size: it needs {kernels.scratch_bytes >> 10:,} KiB for each thread, "
+                f"and the limit is {most >> 10:,}"
+            )
+        if isinstance(kernels, Threads):
+            kernels.kernel.load()
     except kernel.Unsupported as obstacle:
         return str(obstacle)
-    if kernels.scratch_bytes > _MOST_SCRATCH_BYTES:
-        return (
-            f"its size: it needs {kernels.scratch_bytes >> 20:,} MiB for each thread, "
-            f"and the limit is {_MOST_SCRATCH_BYTES >> 20}"
-        )
     return kernels

@@ -55,7 +55,9 @@ class Lanes:
             if self.width == 1:
                 return _overwrite(table, rows, values)
             values = jnp.moveaxis(values, -1, 0) if self.lanes_last else values
-            return table.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+            # Only rows that are dropped repeat. Unless told so, a deterministic GPU writes in turn.
+            options: Any = {"unique_indices": True, "wrap_negative_indices": False}
+            return table.at[rows].set(values, mode="drop", **options)
 
         return jax.tree.map(put, tables, values)
 

@@ -18,7 +18,7 @@ from jaxgd.engine.lanes import Block, Lanes
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
 from jaxgd.engine.task import Job, Task
 from jaxgd.methods.protocol import Method, Point
-from jaxgd.trees import only_if, select, usual_promotion
+from jaxgd.trees import full_products, only_if, select, usual_promotion
 from jaxgd.verdict import stages_for
 from jaxgd.verdict.case import Case, Told
 from jaxgd.verdict.table import Ending
@@ -39,6 +39,7 @@ class _Lane(NamedTuple):
 
 
 @usual_promotion()
+@full_products()
 def settle(job: Job, platform: str, block: Block) -> Ends:
     (count, size), itemsize = block.starts.shape, block.starts.dtype.itemsize
     lanes = Lanes(job, block, arrange(job, size, itemsize, count, platform))
@@ -50,15 +51,23 @@ def settle(job: Job, platform: str, block: Block) -> Ends:
 
 def _sprint(lanes: Lanes, ledger: Record) -> Record:
     steps = lanes.job.task(lanes.block.arrays).max_steps
+    ticks = lanes.arrangement.ticks
+    laps = steps // ticks if ticks > 1 else 0
 
     def turn(number: Array, written: Record) -> Record:
         rows, targets = lanes.rows(number * lanes.width + lanes.offsets)
         own, records = lanes.own_arrays(rows), lanes.take(ledger, rows)
-        last = lanes.repeat(
-            lambda count, _: count < steps,
-            lambda stride: lanes.each(sprint.step, own, stride, reads_f=True),
-            lanes.each(sprint.begin, own, records),
-        )
+
+        def step(stride: sprint.Stride) -> sprint.Stride:
+            return lanes.each(sprint.step, own, stride, reads_f=True)
+
+        def lap(stride: sprint.Stride) -> sprint.Stride:
+            return lax.fori_loop(0, ticks, lambda _, old: step(old), stride)
+
+        last = lanes.each(sprint.begin, own, records)
+        last = lanes.repeat(lambda count, _: count < steps - laps * ticks, step, last)
+        if ticks > 1:
+            last = lax.fori_loop(jnp.int32(0), laps, lambda _, stride: lap(stride), last)
         return lanes.put(
             written, targets, lanes.each(sprint.finish, own, records, last, reads_f=True)
         )
@@ -72,13 +81,26 @@ class _Pool:
         self.shares_answers = type(lanes.job.outline.method).evaluate is Method.evaluate
 
     def run(self, history: Array | None) -> tuple[Record, Array | None]:
+        lanes, ends = self.lanes, {name: getattr(self.ledger, name) for name in Ends._fields[:-1]}
+        issued, lane, ends, history = self.drain(jnp.int32(0), self.empty(), ends, history)
+        if width := lanes.arrangement.narrow:  # or a straggler would cost as much as a full pool
+            arrangement = lanes.arrangement._replace(width=width, narrow=0)
+            pool = _Pool(Lanes(lanes.job, lanes.block, arrangement), self.ledger)
+            kept = jnp.argsort(lane.mode == _EMPTY)[:width]
+            lane = jax.tree.map(lambda leaf: leaf.at[..., kept].get(mode="clip"), lane)
+            ends, history = pool.drain(issued, lane, ends, history)[2:]
+        return self.ledger._replace(**ends), history
+
+    def drain(self, *first: Any) -> Any:
+        """Until every start has been issued, and those that are left fit in the narrow pool."""
         lanes = self.lanes
+        advance = self.in_step if lanes.arrangement.on_cpu or lanes.width == 1 else self.in_turn
 
         def turn(carry: Any) -> Any:
             issued, lane, ends, history = carry
             issued, lane = self.refill(issued, lane)
             lane = self.change(lane, self.is_due(lane, Phase.DESCEND), _begin_descent)
-            lane, history = lanes.repeat(self.keeps_ticking, self.tick, (lane, history))
+            lane, history = advance(lane, history)
             lane = self.move_on(lane)
             is_done = self.is_due(lane, Phase.DONE)
 
@@ -90,13 +112,10 @@ class _Pool:
             return issued, lane._replace(mode=jnp.where(is_done, _EMPTY, lane.mode)), ends, history
 
         def unfinished(_: Array, carry: Any) -> Array:
-            return (carry[0] < lanes.block.count) | jnp.any(carry[1].mode != _EMPTY)
+            left = jnp.sum(carry[1].mode != _EMPTY)
+            return (carry[0] < lanes.block.count) | (left > lanes.arrangement.narrow)
 
-        ends = {name: getattr(self.ledger, name) for name in Ends._fields[:-1]}
-        ends, history = lanes.repeat(unfinished, turn, (jnp.int32(0), self.empty(), ends, history))[
-            2:
-        ]
-        return self.ledger._replace(**ends), history
+        return lanes.repeat(unfinished, turn, first)
 
     def empty(self) -> _Lane:
         def parts(task: Task, record: Record) -> Any:
@@ -133,42 +152,69 @@ class _Pool:
 
         return issued + jnp.sum(takes, dtype=jnp.int32), lanes.update(takes, load, lane)
 
-    def keeps_ticking(self, count: Array, carry: tuple[_Lane, Any]) -> Array:
-        lane, arrangement = carry[0], self.lanes.arrangement
-        if self.lanes.width == 1:
-            return ~lane.waits
-        if not arrangement.on_cpu:
-            return count < arrangement.ticks
-        busy, waiting = (
-            jnp.sum(flags) for flags in (~lane.waits, lane.waits & (lane.mode != _EMPTY))
-        )
-        return (busy > 0) & ((count == 0) | (_IDLE_SHARE * waiting < busy + waiting))
+    def in_step(self, lane: _Lane, history: Any) -> tuple[_Lane, Any]:
+        """Ticks of all modes at once, until enough lanes wait. A test costs a CPU nothing."""
 
-    def tick(self, carry: tuple[_Lane, Any]) -> tuple[_Lane, Any]:
-        lanes, (lane, history) = self.lanes, carry
-        descends = ~lane.waits & (lane.mode == _DESCENDING)
-        examines = ~lane.waits & ~descends
-        told = lanes.each(_answer, lane.own, lane, reads_f=True) if self.shares_answers else None
+        def goes_on(count: Array, carry: tuple[_Lane, Any]) -> Array:
+            waits, is_used = carry[0].waits, carry[0].mode != _EMPTY
+            if self.lanes.width == 1:
+                return ~waits
+            busy, waiting = jnp.sum(~waits), jnp.sum(waits & is_used)
+            return (busy > 0) & ((count == 0) | (_IDLE_SHARE * waiting < busy + waiting))
 
-        def descend(state: tuple[descent.Run, Any]) -> tuple[descent.Run, Any]:
-            # A run that has ended keeps its result, so no lane needs protecting.
-            run, history = lanes.each(_descend, lane.own, state[0], told, reads_f=True), state[1]
-            if history is not None:
-                places = (jnp.where(descends, lane.row, lanes.nowhere), run.steps)
-                history = lanes.put(history, places, lanes.each(descent.history_row, lane.own, run))
-            return run, history
+        def tick(carry: tuple[_Lane, Any]) -> tuple[_Lane, Any]:
+            (lane, history), (descends, examines) = carry, _busy(carry[0])
+            told = self.answers(lane) if self.shares_answers else None
+            descend = functools.partial(self.descend, lane, told)
+            run, history = only_if(jnp.any(descends), descend, (lane.run, history))
+            lane = only_if(jnp.any(examines), functools.partial(self.examine, told), lane)
+            return _after_ticks(lane, run), history
 
-        def examine(lane: _Lane) -> _Lane:
-            answer = told or lanes.each(_answer, lane.own, lane, reads_f=True)
-            for number in range(len(self.stages)):
-                chosen = examines & (lane.mode == number)
-                lane = self.change(lane, chosen, functools.partial(self.hear, number), answer)
-            return lane
+        return self.lanes.repeat(goes_on, tick, (lane, history))
 
-        run, history = only_if(jnp.any(descends), descend, (lane.run, history))
-        lane = only_if(jnp.any(examines), examine, lane)
-        waits = jnp.where(descends, run.ending != Ending.RUNNING, lane.waits)
-        return lane._replace(run=run, waits=waits), history
+    def in_turn(self, lane: _Lane, history: Any) -> tuple[_Lane, Any]:
+        """The descent and then the verdict, each until few lanes need it.
+
+        A GPU waits for the host at every test, so the descent's ticks go in runs that have none.
+        """
+        arrangement, (descends, examines) = self.lanes.arrangement, _busy(lane)
+        few, is_larger = arrangement.narrow // 2, jnp.sum(descends) >= jnp.sum(examines)
+
+        def ticks(state: tuple[descent.Run, Any]) -> tuple[descent.Run, Any]:
+            def tick(_: Array, state: Any) -> Any:
+                return self.descend(lane, None, state)
+
+            return lax.fori_loop(0, arrangement.ticks, tick, state)
+
+        def many_descend(state: tuple[descent.Run, Any]) -> Array:
+            return is_larger & (jnp.sum(descends & (state[0].ending == Ending.RUNNING)) > few)
+
+        run, history = lax.while_loop(many_descend, ticks, (lane.run, history))
+        examine = functools.partial(self.examine, None)
+        lane = _after_ticks(lane, run)
+        return lax.while_loop(lambda lane: jnp.sum(_busy(lane)[1]) > few, examine, lane), history
+
+    def answers(self, lane: _Lane) -> Told:
+        return self.lanes.each(_answer, lane.own, lane, reads_f=True)
+
+    def descend(
+        self, lane: _Lane, told: Told | None, state: tuple[descent.Run, Any]
+    ) -> tuple[descent.Run, Any]:
+        """A run that has ended keeps its result, so no lane needs protecting."""
+        lanes, history = self.lanes, state[1]
+        run = lanes.each(_descend, lane.own, state[0], told, reads_f=True)
+        if history is not None:
+            is_new = _busy(lane)[0] & (state[0].ending == Ending.RUNNING)
+            places = (jnp.where(is_new, lane.row, lanes.nowhere), run.steps)
+            history = lanes.put(history, places, lanes.each(descent.history_row, lane.own, run))
+        return run, history
+
+    def examine(self, told: Told | None, lane: _Lane) -> _Lane:
+        told, examines = told or self.answers(lane), _busy(lane)[1]
+        for number in range(len(self.stages)):
+            chosen = examines & (lane.mode == number)
+            lane = self.change(lane, chosen, functools.partial(self.hear, number), told)
+        return lane
 
     def move_on(self, lane: _Lane) -> _Lane:
         """Each lane that waits leaves its mode, and enters the first later one that it needs."""
@@ -199,6 +245,16 @@ class _Pool:
     def leave(self, number: int, task: Task, lane: _Lane) -> _Lane:
         problem, state = task.problem(lane.record.x), lane.states[number]
         return lane._replace(case=self.stages[number].leave(problem, lane.case, state))
+
+
+def _busy(lane: _Lane) -> tuple[Array, Array]:
+    """Which lanes have a question of the descent, and which one of the verdict."""
+    return ~lane.waits & (lane.mode == _DESCENDING), ~lane.waits & (lane.mode != _DESCENDING)
+
+
+def _after_ticks(lane: _Lane, run: descent.Run) -> _Lane:
+    waits = jnp.where(_busy(lane)[0], run.ending != Ending.RUNNING, lane.waits)
+    return lane._replace(run=run, waits=waits)
 
 
 def _begin_descent(task: Task, lane: _Lane) -> _Lane:

@@ -8,5 +8,6 @@ from jaxgd.kernel.host import Host, ask_host
 from jaxgd.kernel.launch import Cancellation, Kernel
 from jaxgd.kernel.pool import Work
 from jaxgd.kernel.target.machine import Cpu
+from jaxgd.kernel.threads import Threads
 
-__all__ = ["Cancellation", "Cpu", "Host", "Kernel", "Unsupported", "Work", "ask_host"]
+__all__ = ["Cancellation", "Cpu", "Host", "Kernel", "Threads", "Unsupported", "Work", "ask_host"]

@@ -17,7 +17,7 @@ from jaxgd.problem.each import (
     spread,
     values_of,
 )
-from jaxgd.trees import PyTree, Skeleton, is_array, is_narrowed, namespace, partition
+from jaxgd.trees import PyTree, Skeleton, is_array, is_narrowed, is_on_accelerator, namespace, partition
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Layout:
             variables.append(piece if piece.dtype == dtype else piece.astype(dtype))
         return variables
 
-    def join(self, variables: list[Any], leading: tuple[int, ...] = ()) -> Any:
-        xp = namespace(variables)
+    def join(self, variables: list[Any], leading: tuple[int, ...] = (), xp: Any = None) -> Any:
+        xp = xp or namespace(variables)
         pieces = [
             xp.asarray(variable).reshape(*leading, math.prod(shape))
             for variable, shape in zip(variables, self.shapes, strict=True)
@@ -125,7 +125,8 @@ def read_starts(tree: PyTree, many: bool) -> tuple[Layout, Varying, list[Any]]:
         return Varying(values, axes) if axes and values.shape[: len(axes)] == leading else leaf
 
     carried = [carry(leaf) for leaf, flag in zip(taken, is_variable, strict=True) if not flag]
-    return layout, Varying(layout.join(variables, leading), axes), carried
+    xp = jnp if any(map(is_on_accelerator, variables)) else None
+    return layout, Varying(layout.join(variables, leading, xp), axes), carried
 
 
 def _is_float_array(leaf: Any) -> bool:

@@ -23,6 +23,10 @@ def traits(objective: Objective) -> Traits:
     return traits_of(objective.function.code, len(objective.function.constants))
 
 
+def batches(objective: Objective) -> bool:
+    return True
+
+
 def is_coarse(eps: float) -> bool:
     """Whether this is float32 or less, which has no digits to spare."""
     return eps > 1e-10

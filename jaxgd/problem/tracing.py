@@ -15,7 +15,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from jaxgd.problem.fingerprint import fingerprint
 from jaxgd.problem.jaxprs import apply, interpret
-from jaxgd.trees import PyTree
+from jaxgd.trees import PyTree, full_products
 
 _LARGE = 2**12
 
@@ -65,6 +65,7 @@ class Traced:
         return self.code.structure.unflatten(jax.core.eval_jaxpr(self.code.jaxpr, (), *leaves))
 
 
+@full_products()
 def trace(
     function: Callable[..., PyTree], *examples: PyTree, is_differentiated: bool = False
 ) -> Traced:

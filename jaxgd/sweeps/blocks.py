@@ -16,18 +16,18 @@ import jax
 import numpy as np
 
 from jaxgd.engine.arrangement import block_capacity, seconds_per_tick
-from jaxgd.engine.backends import is_kernel_alone
+from jaxgd.engine.backends import Compiled, is_kernel_alone
 from jaxgd.engine.grid import Grid, tables_of
 from jaxgd.engine.kernels import Kernels
-from jaxgd.engine.lanes import Block
 from jaxgd.engine.programs import programs_for
 from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
 from jaxgd.kernel import Cancellation
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
-from jaxgd.sweeps.devices import Devices, exchange, serial_blas, share_of, workers_on
-from jaxgd.trees import aligned_empty
+from jaxgd.sweeps.devices import Placement, exchange, serial_blas, share_of, workers_on
+from jaxgd.sweeps.stores import DeviceStore, HostStore
+from jaxgd.trees import usual_promotion
 
 _BLOCK_SECONDS = 0.25  # short enough for a lively progress bar and frequent checkpoints
 _THREAD_SECONDS = 0.002  # less work than this is over before a second core could help
@@ -37,10 +37,13 @@ _USUAL_TICKS = 50
 class Observer(Protocol):
     """Follows a sweep, on the caller's thread."""
 
-    def begin(self, ends: Ends, finished: np.ndarray) -> None:
-        """May fill in rows of `ends`, and mark them in `finished`."""
+    stores: bool  # it reads or writes whole ends, which must then lie in the host's memory
 
-    def add(self, rows: range) -> None: ...
+    def begin(self, ends: Ends, finished: np.ndarray) -> None:
+        """One that `stores` may fill in rows of `ends`, and mark them in `finished`."""
+
+    def add(self, rows: range, ends: Ends) -> None:
+        """These rows have ended. `ends` begins with theirs."""
 
     def close(self) -> None: ...
 
@@ -50,27 +53,28 @@ def sweep(
     grid: Grid,
     starts: Varying,
     arrays: list[Any],
-    devices: Devices,
-    kernels: Kernels | None,
+    placement: Placement,
+    kernels: Compiled,
     observers: Sequence[Observer] = (),
 ) -> Ends:
-    """The ends of all runs, as NumPy arrays in the grid's shape. With no kernels, XLA runs them."""
-    uses_xla = not is_kernel_alone(kernels)
-    workers = workers_on(devices, uses_xla and traits(job.outline.objective).fans_out)
-    blocks = _Blocks(job, grid, starts, arrays, workers, kernels, is_followed=bool(observers))
+    """The ends of all runs in the grid's shape, in NumPy or on an accelerator. With no kernels, XLA
+    runs them."""
+    uses_xla, devices = not is_kernel_alone(kernels), placement.devices
+    workers = workers_on(placement, uses_xla and traits(job.outline.objective).fans_out)
+    blocks = _Blocks(job, grid, starts, arrays, placement, workers, kernels, observers)
     finished = np.zeros(grid.size, bool)
     with contextlib.ExitStack() as stack:
         for observer in observers:
-            observer.begin(blocks.ends, finished)
+            observer.begin(blocks.store.ends, finished)
             stack.callback(observer.close)
-        if uses_xla and len(blocks.workers) > 1 and devices[0].platform == "cpu":
+        if uses_xla and len(blocks.workers) > 1 and placement.platform == "cpu":
             stack.enter_context(serial_blas())
         share = share_of(jax.process_index(), devices, grid.size)
-        for rows in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
+        for ended in stack.enter_context(contextlib.closing(blocks.run(_gaps(finished, share)))):
             for observer in observers:
-                observer.add(rows)
-    exchange(blocks.ends, devices)
-    return jax.tree.map(grid.fold, blocks.ends)
+                observer.add(*ended)
+    exchange(blocks.store.ends, devices)
+    return blocks.store.folded()
 
 
 def _gaps(finished: np.ndarray, share: range) -> list[range]:
@@ -89,57 +93,61 @@ class _Blocks:
         grid: Grid,
         starts: Varying,
         arrays: list[Any],
+        placement: Placement,
         workers: list[Any],
-        kernels: Kernels | None,
-        is_followed: bool,
+        kernels: Compiled,
+        observers: Sequence[Observer],
     ) -> None:
         self.job, self.grid, self.workers = job, grid, workers[: grid.size]
-        size = starts.values.shape[-1]
-        self.starts = Varying(np.asarray(starts.values).reshape(-1, size), starts.axes)
-        dtype = jax.dtypes.canonicalize_dtype(self.starts.values.dtype)
-        platform, self.x64 = workers[0].platform, jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        self.capacity = block_capacity(job, size, math.ceil(grid.size / len(workers)), platform)
-        self.cancellation = Cancellation()
-        self.ends = aligned_empty(Ends.shapes(job, (grid.size,), size, dtype))
+        self.x64, self.cancellation = jax.config.jax_enable_x64, Cancellation()  # type: ignore[attr-defined]
+        size, dtype = starts.values.shape[-1], jax.dtypes.canonicalize_dtype(starts.values.dtype)
+        share, platform = math.ceil(grid.size / len(workers)), placement.platform
+        self.capacity = block_capacity(job, size, share, platform)
+        self._guess_pace(size, arrays, platform, kernels, is_followed=bool(observers))
 
+        shapes, tables = Ends.shapes(job, (grid.size,), size, dtype), tables_of(arrays, job.axes)
+        self.store: HostStore | DeviceStore
+        self.stages: dict[Any, Any]
+        if isinstance(kernels, Kernels):
+            self.store = HostStore(job, grid, starts, shapes, capacity=0)
+            self.tables = dict.fromkeys(self.workers, kernels.readable(tables))
+            self.stages = dict.fromkeys(self.workers, kernels)
+            return
+        if placement.keeps(shapes) and not any(observer.stores for observer in observers):
+            values, *tables = _placed([starts.values, *tables], placement.home)
+            self.store = DeviceStore(job, grid, Varying(values, starts.axes), self.capacity)
+            self.tables = {workers[0]: tables}
+        else:
+            self.store = HostStore(job, grid, starts, shapes, self.capacity)
+            self.tables = {device: _placed(tables, device) for device in set(self.workers)}
+        types = [(a.shape, a.dtype, a.weak_type) for a in map(jax.typeof, self.tables[workers[0]])]
+        is_free = isinstance(self.store, DeviceStore) and placement.home is None
+        block = jax.ShapeDtypeStruct((self.capacity, size), dtype)
+        self.stages = programs_for(
+            job, frozenset(self.tables), platform, kernels, block, (*types, self.x64, is_free)
+        )
+
+    def _guess_pace(
+        self, size: int, arrays: list[Any], platform: str, kernels: Compiled, is_followed: bool
+    ) -> None:
+        job, runs = self.job, self.grid.size
         tick = seconds_per_tick(job, size, platform)
         longest = tick * int(job.task(arrays).max_steps)
         usual = min(longest, tick * _USUAL_TICKS)
         self.pace = longest if is_followed else usual
         # Only a thread can be interrupted, but work that is surely brief is not worth one.
-        is_little = grid.size == 1 or (
-            is_kernel_alone(kernels) and grid.size * usual < _THREAD_SECONDS
-        )
+        is_little = runs == 1 or (is_kernel_alone(kernels) and runs * usual < _THREAD_SECONDS)
         is_bounded = not traits(job.outline.objective).iterates
-        self.is_brief = is_little and is_bounded and grid.size * longest < _BLOCK_SECONDS
+        self.is_brief = is_little and is_bounded and runs * longest < _BLOCK_SECONDS
+        self.is_brief &= isinstance(kernels, Kernels) or runs <= self.capacity
 
-        self.tables, self.is_padded = tables_of(arrays, job.axes), kernels is None
-        self.stages: dict[Any, Any]
-        if kernels is not None:
-            self.tables = kernels.readable(self.tables)
-            self.placed = dict.fromkeys(self.workers, self.tables)
-            self.stages = dict.fromkeys(self.workers, kernels)
-            return
-        self.placed = {
-            device: [
-                t if isinstance(t, float | np.generic) else jax.device_put(t, device)
-                for t in self.tables
-            ]
-            for device in set(self.workers)
-        }
-        types = tuple(
-            (a.shape, a.dtype, a.weak_type) for a in map(jax.typeof, self.placed[workers[0]])
-        )
-        sizes = self.capacity, size, dtype
-        self.stages = programs_for(job, frozenset(self.placed), *sizes, (types, self.x64))
-
-    def run(self, gaps: list[range]) -> Generator[range, None, None]:
-        """Work through the gaps, and yield each block's rows once `ends` holds them."""
+    def run(self, gaps: list[range]) -> Generator[tuple[range, Ends], None, None]:
+        """Work through the gaps, and yield each block's rows and ends once the store has them."""
         self.pending, self.dealing = collections.deque(gaps), threading.Lock()
         if self.is_brief:
             yield from (self.work(0, gap) for gap in gaps)
             return
-        done: queue.SimpleQueue[range | Exception] = queue.SimpleQueue()
+        done: queue.SimpleQueue[tuple[range, Ends] | Exception] = queue.SimpleQueue()
 
         def keep_working(worker: int) -> None:
             try:
@@ -159,10 +167,10 @@ class _Blocks:
             while left:
                 # With a timeout, the wait can be interrupted on every system.
                 with contextlib.suppress(queue.Empty):
-                    if isinstance(rows := done.get(timeout=0.2), Exception):
-                        raise rows
-                    left -= len(rows)
-                    yield rows
+                    if isinstance(ended := done.get(timeout=0.2), Exception):
+                        raise ended
+                    left -= len(ended[0])
+                    yield ended
         finally:
             self.cancellation.set()
 
@@ -178,15 +186,15 @@ class _Blocks:
                 self.pending.appendleft(gap[count:])
         return gap[:count]
 
-    def work(self, worker: int, rows: range) -> range:
+    def work(self, worker: int, rows: range) -> tuple[range, Ends]:
         device, began = self.workers[worker], time.perf_counter()
-        stop = rows.start + self.capacity if self.is_padded else rows.stop
-        numbers = rows.start + np.arange(stop - rows.start, dtype=np.int32).clip(max=len(rows) - 1)
-        own = jax.tree.map(lambda table: table[rows.start : rows.stop], self.ends)
         # A thread does not inherit the caller's context.
-        with jax.enable_x64(self.x64), np.errstate(over="ignore", invalid="ignore"):
-            places, starts = self.grid.block(self.job, self.tables, self.starts, numbers, np)
-            block = Block(self.placed[device], places, starts, np.int32(len(rows)))
-            self.stages[device].settle(block, self.cancellation, own)
+        with jax.enable_x64(self.x64), jax.default_device(device), usual_promotion():
+            stage, tables = self.stages[device], self.tables[device]
+            ends = self.store.settle(stage, tables, rows, self.cancellation)
         self.pace = (time.perf_counter() - began) / len(rows)
-        return rows
+        return rows, ends
+
+
+def _placed(arrays: list[Any], device: Any) -> list[Any]:
+    return [a if isinstance(a, float | np.generic) else jax.device_put(a, device) for a in arrays]

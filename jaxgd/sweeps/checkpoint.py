@@ -24,6 +24,8 @@ _SAVE_SECONDS = 0.5
 
 
 class Checkpoint:
+    stores = True
+
     def __init__(self, folder: Any, identity: Identity) -> None:
         if not isinstance(folder, str | os.PathLike):
             raise TypeError(f"checkpoint must be the path of a folder, not {folder!r}.")
@@ -53,7 +55,7 @@ class Checkpoint:
                 "Repeat the original call to resume it, or name another folder."
             )
 
-    def add(self, rows: range) -> None:
+    def add(self, rows: range, ends: Ends) -> None:
         self.unsaved.append(rows)
         if time.monotonic() - self.saved_at >= _SAVE_SECONDS:
             self.close()

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
-from jaxgd.trees import PyTree
+from jaxgd.trees import PyTree, is_traced
 
 Devices = tuple[Any, ...]
 
@@ -31,24 +31,51 @@ def read_devices(devices: Any) -> Devices | None:
     return tuple(dict.fromkeys(listed))
 
 
-def device_of(arrays: list[Any]) -> Any:
-    """Where JAX would compute with these arrays."""
-    for array in arrays:
-        if isinstance(array, jax.Array) and array.committed:
-            return array.addressable_shards[0].device
+class Placement(NamedTuple):
+    devices: Devices
+    platform: str
+    home: Any  # the device that results are committed to, or None
+
+    def has_room(self, tree: PyTree) -> bool:
+        """Whether these arrays would leave most of an accelerator's memory free."""
+        device = self.home or jax.local_devices()[0]
+        needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+        return 4 * needed <= _memory_of(device)
+
+    def keeps(self, ends: PyTree) -> bool:
+        """Whether these ends can stay where they are made."""
+        return self.platform != "cpu" and len(self.devices) == 1 and self.has_room(ends)
+
+
+def place(devices: Devices | None, arrays: list[Any]) -> Placement:
+    """On the devices that the user named, or else where JAX would compute with these arrays."""
+    held = (a.addressable_shards[0].device for a in arrays if _is_committed(a))
+    home = devices[0] if devices and len(devices) == 1 else next(held, None)
     default = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+    if not (devices or home or isinstance(default, jax.Device)):
+        default = jax.local_devices(backend=default)[0]
+    devices = devices or (home or default,)
+    return Placement(devices, devices[0].platform, home)
 
 
-def workers_on(devices: Devices, leave_a_core: bool) -> list[Any]:
+def _is_committed(array: Any) -> bool:
+    return isinstance(array, jax.Array) and not is_traced(array) and array.committed
+
+
+@functools.cache
+def _memory_of(device: Any) -> float:
+    return (device.memory_stats() or {}).get("bytes_limit", np.inf)
+
+
+def workers_on(placement: Placement, leave_a_core: bool) -> list[Any]:
     """A device for each thread. One XLA loop keeps one core busy, so a CPU gets many threads.
 
     Code that waits on XLA's own threads must leave a core, or all of them may wait for ever.
     """
-    local = [device for device in devices if device.process_index == jax.process_index()]
+    local = [d for d in placement.devices if d.process_index == jax.process_index()]
     if not local:
         raise ValueError("devices holds none of this process's devices. Pass jax.devices().")
-    if local[0].platform != "cpu":
+    if placement.platform != "cpu":
         return local
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = max(cores or 1, len(local)) - leave_a_core

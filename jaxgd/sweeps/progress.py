@@ -2,7 +2,10 @@
 
 import sys
 import threading
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
@@ -20,6 +23,8 @@ def is_watched() -> bool:
 class Progress:
     """It says "compiling" from when it is made until a block has ended."""
 
+    stores = False
+
     def __init__(self, sign: int, total: int, at_once: bool) -> None:
         self.sign, self.lowest, delay = sign, np.inf, 0 if at_once else _DELAY_SECONDS
         self.bar = tqdm(desc="compiling", total=total, unit=" starts", unit_scale=True, delay=delay)
@@ -27,14 +32,17 @@ class Progress:
         self.timer.start()  # a bar draws itself only when it is updated
 
     def begin(self, ends: Ends, finished: np.ndarray) -> None:
-        self.ends = ends
         self.bar.initial = self.bar.n = self.bar.last_print_n = int(finished.sum())
-        self._note_best(finished)
+        if self.bar.n:
+            self._note_best(_lowest(ends.value[finished], ends.status[finished], self.bar.n, np))
 
-    def add(self, rows: range) -> None:
+    def add(self, rows: range, ends: Ends) -> None:
         self.timer.cancel()
         self.bar.set_description("", refresh=False)
-        self._note_best(slice(rows.start, rows.stop))
+        if isinstance(ends.value, np.ndarray):
+            self._note_best(_lowest(ends.value, ends.status, len(rows), np))
+        else:
+            self._note_best(_lowest_on_device(ends.value, ends.status, len(rows), jnp))
         self.bar.update(len(rows))
 
     def close(self) -> None:
@@ -42,9 +50,15 @@ class Progress:
         self.bar.set_description("", refresh=False)
         self.bar.close()
 
-    def _note_best(self, rows: np.ndarray | slice) -> None:
-        status = self.ends.status[rows]
-        eligible = (status != Status.DIVERGED) & (status != Status.NON_FINITE)
-        self.lowest = np.min(self.ends.value[rows], where=eligible, initial=self.lowest)
+    def _note_best(self, value: Any) -> None:
+        self.lowest = np.minimum(self.lowest, float(value))
         if np.isfinite(self.lowest):
             self.bar.set_postfix_str(f"best {self.sign * self.lowest:.8g}", refresh=False)
+
+
+def _lowest(value: Any, status: Any, count: Any, xp: Any) -> Any:
+    eligible = (status != Status.DIVERGED.value) & (status != Status.NON_FINITE.value)
+    return xp.min(value, where=eligible & (xp.arange(len(value)) < count), initial=np.inf)
+
+
+_lowest_on_device = jax.jit(_lowest, static_argnums=3)

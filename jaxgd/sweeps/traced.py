@@ -15,16 +15,19 @@ from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.sharding import SingleDeviceSharding
 
 from jaxgd.engine.backends import is_kernel_alone, kernels_for
 from jaxgd.engine.grid import Grid, tables_of
+from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.lanes import Block
 from jaxgd.engine.pool import settle
 from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
+from jaxgd.engine.threads import Threads
 from jaxgd.problem.each import Varying
 from jaxgd.sweeps.blocks import sweep
-from jaxgd.sweeps.devices import Devices, device_of, sharded
+from jaxgd.sweeps.devices import Placement, place, sharded
 from jaxgd.trees import is_key, usual_promotion
 
 _solve = Primitive("jaxgd_solve")
@@ -36,41 +39,44 @@ def solve_traced(
     grid: Grid,
     starts: Varying,
     arrays: list[Any],
-    devices: Devices | None,
+    placement: Placement,
     backend: str | None,
 ) -> tuple[Ends, Any]:
     """The ends in the grid's shape, and whether the kernel ran each.
 
     Their derivatives are zero: `implicit` supplies them.
     """
-    if backend == "kernel":  # it has every core already; and if it cannot run, say so now
-        platform = (devices or [device_of([])])[0].platform
-        kernels_for(job, arrays, starts.values, platform, backend, grid.size)
-    if devices is None or len(devices) == 1 or backend == "kernel":
+    devices, platform, kernels = placement.devices, placement.platform, None
+    if backend == "kernel":  # if it cannot run, say so now
+        kernels = kernels_for(job, arrays, starts.values, platform, backend, grid.size)
+    if len(devices) == 1 or isinstance(kernels, Kernels):  # which have every core already
         inputs = lax.stop_gradient([starts.values, *arrays])
+        if placement.home is not None:
+            inputs[0] = lax.with_sharding_constraint(inputs[0], SingleDeviceSharding(placement.home))
         options = {"job": job, "grid": grid, "start_axes": starts.axes, "backend": backend}
         *leaves, on_kernel = _solve.bind(*inputs, **options)
         return Ends._make([*leaves, None][: len(Ends._fields)]), on_kernel
 
     def on_one_device(shared: Any, rows: Array) -> Ends:
-        return _solve_rows(
-            job, grid, Varying(shared[0], starts.axes), shared[1], rows, devices[0].platform
-        )
+        values = Varying(shared[0], starts.axes)
+        return _solve_rows(job, grid, values, shared[1], rows, platform, kernels)
 
     padded = -(-grid.size // len(devices)) * len(devices)
     shared = lax.stop_gradient((starts.values, arrays))
     ends = jax.jit(sharded(on_one_device, devices))(shared, jnp.arange(padded, dtype=jnp.int32))
-    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends), np.zeros(grid.shape, bool)
+    on_kernel = np.full(grid.shape, kernels is not None)
+    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends), on_kernel
 
 
 @usual_promotion()
 def _solve_rows(
-    job: Job, grid: Grid, starts: Varying, arrays: list[Any], rows: Array, platform: str
+    job: Job, grid: Grid, starts: Varying, arrays: list[Any], rows: Array, platform: str, threads: Threads | None
 ) -> Ends:
     tables = tables_of(arrays, job.axes)
     places, points = grid.block(job, tables, starts, rows, jnp)
     count = jnp.sum(rows < grid.size, dtype=jnp.int32)
-    return settle(job, platform, Block(tables, places, points, count))
+    block = Block(tables, places, points, count)
+    return settle(job, platform, block) if threads is None else threads.settle(block)
 
 
 def _lowering(platform: str, context: Any, *inputs: Any, **options: Any) -> Any:
@@ -79,9 +85,8 @@ def _lowering(platform: str, context: Any, *inputs: Any, **options: Any) -> Any:
     stands_alone = module.lowering_parameters.for_export or len(module.platforms) > 1
     if stands_alone and options["backend"] is None:
         options["backend"] = "xla"
-    return mlir.lower_fun(functools.partial(_lowered, platform=platform))(
-        context, *inputs, **options
-    )
+    lowered = functools.partial(_lowered, platform=platform)
+    return mlir.lower_fun(lowered)(context, *inputs, **options)
 
 
 def _lowered(
@@ -94,20 +99,21 @@ def _lowered(
     platform: str,
 ) -> list[Array]:
     kernels = kernels_for(job, list(arrays), starts, platform, backend, grid.size, is_compiled=True)
-    if kernels is None:
+    if not isinstance(kernels, Kernels):
         rows = jnp.arange(grid.size, dtype=jnp.int32)
-        ends = _solve_rows(job, grid, Varying(starts, start_axes), list(arrays), rows, platform)
-        return [*map(grid.fold, jax.tree.leaves(ends)), jnp.zeros(grid.shape, bool)]
+        values = Varying(starts, start_axes)
+        ends = _solve_rows(job, grid, values, list(arrays), rows, platform, kernels)
+        return [*map(grid.fold, jax.tree.leaves(ends)), jnp.full(grid.shape, kernels is not None)]
 
     def on_host(_: Any, outputs: list[Any], *buffers: Any) -> None:
         # Copies, since a thread may outlive this call if it fails.
         starts, *arrays = (np.asarray(buffer).copy() for buffer in buffers)
         with jax.enable_x64(kernels.x64):
-            ends = sweep(job, grid, Varying(starts, start_axes), arrays, (cpu,), kernels)
+            ends = sweep(job, grid, Varying(starts, start_axes), arrays, cpu, kernels)
         for output, leaf in zip(outputs, jax.tree.leaves(ends), strict=True):
             np.asarray(output)[...] = leaf
 
-    cpu = jax.local_devices(backend="cpu")[0]
+    cpu = place((jax.local_devices(backend="cpu")[0],), [])
     shapes = jax.tree.leaves(Ends.shapes(job, grid.shape, starts.shape[-1], starts.dtype))
     plain = [jax.random.key_data(array) if is_key(array) else array for array in arrays]
     return [*buffer_callback(on_host, shapes)(starts, *plain), jnp.ones(grid.shape, bool)]
@@ -116,10 +122,11 @@ def _lowered(
 def _eager(
     starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any, backend: Any
 ) -> list[Array]:
-    device = device_of([starts, *arrays])
-    kernels = kernels_for(job, list(arrays), starts, device.platform, backend, grid.size)
-    ends = sweep(job, grid, Varying(starts, start_axes), list(arrays), (device,), kernels)
-    return jax.device_put([*jax.tree.leaves(ends), np.full(grid.shape, is_kernel_alone(kernels))])
+    placement = place(None, [starts, *arrays])
+    kernels = kernels_for(job, list(arrays), starts, placement.platform, backend, grid.size)
+    ends = sweep(job, grid, Varying(starts, start_axes), list(arrays), placement, kernels)
+    on_kernel = np.full(grid.shape, is_kernel_alone(kernels))
+    return jax.device_put([*jax.tree.leaves(ends), on_kernel], placement.home)
 
 
 def _abstract(starts: Any, *arrays: Any, job: Job, grid: Grid, **_: Any) -> Any:
@@ -148,5 +155,6 @@ def _batched(
 _solve.def_impl(_eager)
 _solve.def_effectful_abstract_eval(_abstract)
 batching.primitive_batchers[_solve] = _batched
-mlir.register_lowering(_solve, functools.partial(_lowering, "gpu"))
+mlir.register_lowering(_solve, functools.partial(_lowering, "other"))
+mlir.register_lowering(_solve, functools.partial(_lowering, "gpu"), "cuda")
 mlir.register_lowering(_solve, functools.partial(_lowering, "cpu"), "cpu")

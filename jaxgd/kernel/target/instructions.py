@@ -49,6 +49,8 @@ def literal(value: np.generic) -> str:
 class Writer:
     """The lines of one function."""
 
+    library = ""  # what the names of the C library's functions begin with
+
     def __init__(self, lanes: Lanes) -> None:
         self.lanes, self.lines = lanes, list[str]()
         self.names: dict[Step, str] = {}
@@ -187,13 +189,13 @@ class Writer:
 
     def _lane_by_lane(self, step: Step, args: list[tuple[str, str]]) -> str:
         if not step.varies:
-            return self.call(step.data, args[0][0], args)
+            return self.call(self.library + step.data, args[0][0], args)
         element, kind, result = _REALS[step.dtype], args[0][0], "poison"
         for lane in range(self.lanes.width):
             own = [
                 (element, self.put(f"extractelement {kind} {name}, i32 {lane}")) for _, name in args
             ]
-            value = self.call(step.data, element, own)
+            value = self.call(self.library + step.data, element, own)
             result = self.put(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
         return result
 
@@ -253,11 +255,12 @@ class Writer:
             name, _, args = self._scattered("scatter", space, pointer)
             self.call(name, "void", [(kind, value), *args])
         else:
-            # LLVM would make a masked store of a choice, and those are very slow on AMD's CPUs.
-            code = "store volatile" if source.op == "select" else "store"
-            self.lines.append(
-                f"{code} {kind} {value}, ptr {pointer}, align {self.alignment(space)}"
-            )
+            code, alignment = self.store_code(source), self.alignment(space)
+            self.lines.append(f"{code} {kind} {value}, ptr {pointer}, align {alignment}")
+
+    def store_code(self, source: Step) -> str:
+        """LLVM would make a masked store of a choice, and those are very slow on AMD's CPUs."""
+        return "store volatile" if source.op == "select" else "store"
 
     def alignment(self, space: Step) -> int:
         """The caller's own arrays may lie anywhere."""

@@ -11,7 +11,7 @@ from jaxgd.kernel.flow import Function
 from jaxgd.kernel.graph import Offset
 from jaxgd.kernel.target.instructions import Lanes, Writer
 from jaxgd.kernel.target.steps import Cycle, Plan, Repeat, Step, Sweep
-from jaxgd.kernel.target.storage import Storage
+from jaxgd.kernel.target.storage import Place, Storage
 
 _BLOCK = 32  # a long sum is taken in blocks of so many terms, or its rounding would pile up
 _SHORT_COPY = 8
@@ -40,12 +40,8 @@ class Source(Writer):
 
     def of_buffers(self, name: str, plan: Plan, storage: Storage) -> str:
         self.places = storage.places
-        offsets, self.scratch_bytes = storage.offsets(self.lanes.bytes_of)
         given = {step: self.fresh() for step in (*plan.inputs, *plan.results)}
-        pointers = {
-            place: self.put(f"getelementptr i8, ptr %scratch, i64 {offset}")
-            for place, offset in offsets.items()
-        }
+        pointers = self.allocate(storage)
         for space, place in storage.places.items():
             outside: Any = place.outside
             self.names[space] = pointers.get(place) or given.get(outside) or self._table(outside)
@@ -53,6 +49,13 @@ class Source(Writer):
         self.lines.append("ret void")
         pointed = ["%scratch", "%control", *given.values()]
         return self.module(name, "void", [f"ptr {pointer}" for pointer in pointed])
+
+    def allocate(self, storage: Storage) -> dict[Place, str]:
+        offsets, self.scratch_bytes = storage.offsets(self.lanes.bytes_of)
+        return {
+            place: self.put(f"getelementptr i8, ptr %scratch, i64 {offset}")
+            for place, offset in offsets.items()
+        }
 
     def _table(self, table: Step) -> str:
         name, content = f"@table{next(self.counter)}", table.data.tobytes().hex("\\")
@@ -68,7 +71,8 @@ class Source(Writer):
                 case "store":
                     self.store(step)
                 case "copy":
-                    self._copy(*step.args)
+                    if self.places[step.args[0]] is not self.places[step.args[1]]:
+                        self.move(*step.args)
                 case "sweep":
                     self._sweep(step.data)
                 case "loop":
@@ -109,10 +113,7 @@ class Source(Writer):
             return value
         return self.put(f"extractelement {lanes.type(step.dtype, True)} {value}, i32 0")
 
-    def _copy(self, to: Step, source: Step) -> None:
-        if self.places[to] is self.places[source]:
-            return
-
+    def move(self, to: Step, source: Step) -> None:
         def move(offset: Offset) -> list[Step]:
             value = Step("load", (source,), source.dtype, source.varies, offset)
             return [value, Step("store", (to, value), data=offset)]
@@ -208,14 +209,15 @@ class Source(Writer):
         is_finite = f"{flags} {self.put(f'fcmp ord {kind} {check}, {check}')}"
         return after, self.put(f"select {is_finite}, {kind} {excess}, {kind} zeroinitializer")
 
-    def _repeat(self, loop: Repeat) -> None:
+    def unless_cancelled(self, again: str) -> str:
         """Every loop that goes round ends early once the call is cancelled."""
+        flag = self.put(f"load volatile i8, ptr {self.put('load ptr, ptr %control')}")
+        return self.put(f"and i1 {again}, {self.put(f'icmp eq i8 {flag}, 0')}")
 
+    def _repeat(self, loop: Repeat) -> None:
         def turn(names: list[str]) -> tuple[list[str], str]:
             nexts = self._turn(loop.cycles, loop.body, names)
-            flag = self.put(f"load volatile i8, ptr {self.put('load ptr, ptr %control')}")
-            is_wanted = self.put(f"icmp eq i8 {flag}, 0")
-            return nexts, self.put(f"and i1 {self.operand(loop.again, False)}, {is_wanted}")
+            return nexts, self.unless_cancelled(self.operand(loop.again, False))
 
         firsts, before, inside, after = (
             self._firsts(loop.cycles),

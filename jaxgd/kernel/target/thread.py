@@ -1,0 +1,171 @@
+"""A function as LLVM's text for one GPU thread, and the entry that hands rows to threads.
+
+A thread has one row, so nothing varies and every branch is its own. Its arrays lie on its stack,
+which the GPU interleaves with its neighbours', and LLVM keeps the small ones in registers.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgd.kernel.flow import Function
+from jaxgd.kernel.graph import Node
+from jaxgd.kernel.target.instructions import Lanes
+from jaxgd.kernel.target.machine import layout_of
+from jaxgd.kernel.target.source import Source
+from jaxgd.kernel.target.steps import Step, Sweep, each_step
+from jaxgd.kernel.target.storage import Place, Storage
+
+ENTRY = "jaxgd_threads"
+ONE_LANE = Lanes(1, 32)
+
+STAGED_BYTES = 2**11
+"""A row of up to this size is copied to the thread's stack. A longer one is used where it lies."""
+
+TUNE = {"unroll": 400, "own": 128, "inline": 20000}
+
+
+class Tables(NamedTuple):
+    """The buffers of a function of one row. The entry takes pointers in this order: the count of
+    rows, the shared arrays, a table and its places for each input, the counter, the outputs."""
+
+    shared: Sequence[Node]
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+
+
+def texts_of(function: Function, tables: Tables, library: str) -> list[str]:
+    """A module for the entry, and one for each function that it reaches.
+
+    Args:
+        library: what the names of the C library's functions begin with.
+    """
+    names: dict[Function, str] = {}
+    texts = []
+
+    def name_of(called: Function, _: Lanes) -> str:
+        if called not in names:
+            name = names[called] = f"{called.name}_{len(names)}"
+            code, layout = _ThreadSource(name_of, library), layout_of(called)
+            if called.is_exact:
+                texts.append(code.of_scalars(name, layout.plan))
+            else:
+                texts.append(code.of_buffers(name, layout.plan, layout.storage))
+        return names[called]
+
+    return [_ThreadSource(name_of, library).of_entry(function, tables), *texts]
+
+
+def bytes_of(buffer: Node) -> int:
+    return (buffer.size or 0) * np.dtype(buffer.dtype).itemsize
+
+
+class _ThreadSource(Source):
+    def __init__(self, name_of, library: str) -> None:
+        super().__init__(ONE_LANE, name_of)
+        self.library = library
+
+    def module(self, name: str, result: str, parameters: list[str]) -> str:
+        flush = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+        inline = "alwaysinline" if len(self.lines) < TUNE["inline"] and name != ENTRY else ""
+        head = f"define {result} @{name}({', '.join(parameters)}) nounwind {inline} {flush} {{"
+        notes = ['!0 = !{!"llvm.loop.unroll.full"}', '!1 = !{!"llvm.loop.unroll.disable"}']
+        return "\n".join([*self.declarations.values(), head, *self.lines, "}", *notes])
+
+    def allocate(self, storage: Storage) -> dict[Place, str]:
+        """Small arrays lie apart, or one that is indexed at run time would keep all in memory."""
+        offsets, _ = storage.offsets(self._packed_bytes)
+        total = max((at + self._packed_bytes(p.spaces[0]) for p, at in offsets.items()), default=0)
+        packed = self._on_stack(total)
+        return {
+            place: self.put(f"getelementptr inbounds i8, ptr {packed}, i64 {offset}")
+            if self._packed_bytes(place.spaces[0])
+            else self._on_stack(self.lanes.bytes_of(place.spaces[0]))
+            for place, offset in offsets.items()
+        }
+
+    def _packed_bytes(self, space: Step) -> int:
+        return self.lanes.bytes_of(space) * (space.size > TUNE["own"])
+
+    def _on_stack(self, length: int) -> str:
+        return self.put(f"alloca [{length} x i8], align 16")
+
+    def unless_cancelled(self, again: str) -> str:
+        return again
+
+    def alignment(self, space: Step) -> int:
+        return self.lanes.element_bytes(space.dtype, space.varies)
+
+    def store_code(self, source: Step) -> str:
+        return "store"
+
+    def _extreme(self, step: Step, kind: str, a: str, b: str) -> str:
+        if step.dtype == "float32":
+            return self._intrinsic(step.op + "imum", step, [(kind, a), (kind, b)])
+        return super()._extreme(step, kind, a, b)
+
+    def _sweep(self, sweep: Sweep) -> None:
+        super()._sweep(sweep)
+        if sweep.length <= 64 and sweep.length * _written_out(sweep.body) <= TUNE["unroll"]:
+            name = f"!{2 + next(self.counter)}"
+            self.declarations[name] = f"{name} = distinct !{{{name}, !0}}"
+            self.lines[-2] += f", !llvm.loop {name}"
+
+    def of_entry(self, function: Function, tables: Tables) -> str:
+        """Each thread takes the next row from the counter, until none is left."""
+        count, counter = self.fresh(), self.fresh()
+        shared, outputs = ([self.fresh() for _ in side] for side in (tables.shared, tables.outputs))
+        inputs = [(self.fresh(), self.fresh()) for _ in tables.inputs]
+        stages = {
+            buffer: self._on_stack(bytes_of(buffer))
+            for buffer in (*range(0), *tables.inputs)
+            if bytes_of(buffer) <= STAGED_BYTES
+        }
+        results = [
+            self._on_stack(bytes_of(buffer)) if bytes_of(buffer) <= STAGED_BYTES else None
+            for buffer in tables.outputs
+        ]
+        length, head = self.put(f"load i32, ptr {count}"), self.label()
+        row = self.put(f"atomicrmw add ptr {counter}, i32 1 monotonic")
+        inside, after = self.fresh(), self.fresh()
+        self.branch(self.put(f"icmp ult i32 {row}, {length}"), inside, after, inside)
+        given = []
+        for buffer, (table, places) in zip(tables.inputs, inputs, strict=True):
+            slot = self.put(f"getelementptr i32, ptr {places}, i32 {row}")
+            own = self._row(buffer, table, self.put(f"load i32, ptr {slot}"))
+            given.append(self._move(buffer, stages[buffer], own) if buffer in stages else own)
+        ends = [self._row(b, table, row) for b, table in zip(tables.outputs, outputs, strict=True)]
+        taken = [stage or end for stage, end in zip(results, ends, strict=True)]
+        pointers = [("ptr", pointer) for pointer in ("null", "null", *shared, *given, *taken)]
+        self.call(self.name_of(function, self.lanes), "void", pointers)
+        for buffer, stage, end in zip(tables.outputs, results, ends, strict=True):
+            if stage:
+                self._move(buffer, end, stage)
+        self.lines += [f"br label {head}", f"{after[1:]}:", "ret void"]
+        read = [count, *shared, *(pointer for pair in inputs for pointer in pair)]
+        parameters = [f"ptr noalias readonly {pointer}" for pointer in read]
+        parameters += [f"ptr noalias {pointer}" for pointer in (counter, *outputs)]
+        return self.module(ENTRY, "void", parameters)
+
+    def _row(self, buffer: Node, table: str, row: str) -> str:
+        return self.put(f"getelementptr [{bytes_of(buffer)} x i8], ptr {table}, i32 {row}")
+
+    def _move(self, buffer: Node, to: str, source: str) -> str:
+        spaces = [Step.like(buffer, "space") for _ in range(2)]
+        self.names.update(zip(spaces, (to, source), strict=True))
+        self.move(*spaces)
+        return to
+
+
+def _written_out(body: list[Step]) -> int:
+    """How many steps there would be with no sweeps."""
+    total = 0
+    for step in body:
+        if step.op == "sweep":
+            total += step.data.length * _written_out(step.data.body)
+        elif step.op == "loop":
+            total += _written_out(step.data.body)
+        else:
+            total += 25 if step.op == "apply" else 1
+    return total

@@ -149,17 +149,23 @@ class Report:
 
     def run(self):
         jax.config.update("jax_enable_x64", not self.options.float32)
-        print(", ".join(f"{name} {value}" for name, value in self.setting.items()))
+        self.print_setting()
         for name in self.options.sections or self.sections:
-            self.table(name, self.sections[name])
-            if self.options.json:
-                with open(self.options.json, "w") as file:
-                    json.dump({"setting": self.setting, "tables": self.tables}, file, indent=1)
+            self.table(name, self.sections[name].__doc__, self.sections[name](self.options))
+            self.save()
 
-    def table(self, name, section):
-        print(f"\n{name}: {section.__doc__}\n")
+    def print_setting(self):
+        print(", ".join(f"{name} {value}" for name, value in self.setting.items()))
+
+    def save(self):
+        if self.options.json:
+            with open(self.options.json, "w") as file:
+                json.dump({"setting": self.setting, "tables": self.tables}, file, indent=1)
+
+    def table(self, name, caption, source):
+        print(f"\n{name}: {caption}\n")
         rows = self.tables[name] = []
-        for row in section(self.options):
+        for row in source:
             if not rows:
                 print("| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
             rows.append(row)

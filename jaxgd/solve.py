@@ -143,15 +143,16 @@ def _solve(
     job, arrays = Job.of(task, history=int(task.max_steps) + 1 if history else 0)
     _check_size(job, grid, layout)
 
-    placement = place(devices, [*jax.tree.leaves(starts), *arrays])
     if is_traced((flat_starts.values, arrays)) or is_staged():
         if progress or checkpoint is not None:
             raise TypeError(
                 "progress and checkpoint are eager only, and multistart was called under jit, "
                 "vmap or grad. Drop them, or call it outside the transformed function."
             )
+        placement = place(devices, [])
         ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, placement, backend)
     else:
+        placement = place(devices, [*jax.tree.leaves(starts), *arrays])
         observers: list[Observer] = []
         if checkpoint is not None:
             options = {

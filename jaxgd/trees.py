@@ -88,7 +88,14 @@ def take(tree: PyTree, index: Any) -> PyTree:
     if is_traced((tree, index)) or is_staged():
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], tree)
     index = jax.tree.map(lambda part: np.asarray(part) if is_array(part) else part, index)
-    return jax.device_put(jax.tree.map(lambda leaf: _on_host(leaf)[index], tree))
+    home = next(filter(None, map(home_of, jax.tree.leaves(tree))), None)
+    return jax.device_put(jax.tree.map(lambda leaf: _on_host(leaf)[index], tree), home)
+
+
+def home_of(array: Any) -> Any:
+    """The device that an array is committed to, the first of several, or None."""
+    is_committed = isinstance(array, jax.Array) and not is_traced(array) and array.committed
+    return array.addressable_shards[0].device if is_committed else None
 
 
 def _on_host(array: Any) -> Any:

@@ -1,5 +1,6 @@
 import contextlib
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -31,6 +32,7 @@ SLOW = {
 }
 
 jax.config.update("jax_num_cpu_devices", 4)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # several workers may share a GPU
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -52,6 +54,14 @@ def float64():
 def dtype(request, float64):
     with jax.enable_x64(request.param == np.float64):
         yield request.param
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """For a test of what only a CPU does, on a machine that has a GPU. Subprocesses follow."""
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
 
 
 @pytest.fixture

@@ -75,6 +75,7 @@ def test_what_the_kernel_cannot_take_runs_on_xla_without_a_word(capsys):
 
 
 @pytest.mark.parametrize("method", [None, jaxgd.Newton(), jaxgd.LevenbergMarquardt()], ids=str)
+@pytest.mark.usefixtures("on_cpu")
 def test_xla_evaluates_for_the_kernel_what_it_cannot_take(method, dtype):
     signals = np.random.default_rng(1).normal(size=(3, 5))
     fit = SumOfSquares(lambda x, signal: jnp.fft.fft(jnp.sinh(x)) - jnp.fft.fft(signal))
@@ -83,6 +84,7 @@ def test_xla_evaluates_for_the_kernel_what_it_cannot_take(method, dtype):
     assert_allclose(runs.x - np.arcsinh(signals)[:, None], 0, atol=1e3 * np.finfo(dtype).eps)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_an_error_in_what_xla_evaluates_reaches_the_caller():
     def refuse(x):
         raise OSError("the instrument is off")
@@ -116,6 +118,7 @@ def test_a_kernel_that_is_forced_names_the_obstacle():
 
 
 @pytest.mark.parametrize("size", [130, 520])
+@pytest.mark.usefixtures("on_cpu")
 def test_a_forced_kernel_runs_every_stage_of_a_large_problem(size):
     def f(x):
         return (x[0] ** 2 - 1) ** 2 + jnp.sum((x[1:] - 1) ** 2)
@@ -145,6 +148,7 @@ def test_a_rare_stage_is_compiled_while_a_jitted_program_runs():
     assert_allclose(abs(runs.x[:, 1]), 1)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_few_starts_and_an_export_stay_inside_the_compiled_program():
     def solve(starts):
         return jaxgd.multistart(himmelblau, starts, method=jaxgd.GradientDescent(0.01)).x

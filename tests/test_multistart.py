@@ -6,11 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from objectives import himmelblau, lennard_jones
+from objectives import himmelblau
 
 import jaxgd
 from jaxgd import Each, GradientDescent, Status, Stop
-from jaxgd.engine import arrangement, pool
 
 STARTS = np.random.default_rng(0).uniform(-5, 5, (1000, 2))
 MINIMA = np.array([[3, 2], [-2.805118, 3.131313], [-3.779310, -3.283186], [3.584428, -1.848127]])
@@ -52,24 +51,6 @@ def test_a_start_does_not_depend_on_its_neighbours():
         assert_array_equal(runs.steps[1:], plain.steps[order[1:]])
 
     check()
-
-
-def test_the_gpu_configuration_on_this_device(monkeypatch):
-    def as_gpu(*arguments):
-        return arrangement.arrange(*arguments[:-1], "gpu")
-
-    monkeypatch.setattr(pool, "arrange", as_gpu)
-    monkeypatch.setattr(arrangement, "_GPU_WIDEST", 300)  # so that lanes are refilled
-    runs = jax.jit(lambda starts: jaxgd.multistart(lambda x: himmelblau(x) + 1, starts))(NEAR)
-    assert runs.converged.all()
-    assert_allclose(runs.x, np.tile(MINIMA, (250, 1)), atol=1e-5)
-
-
-def test_lowering_for_cuda_takes_the_wide_pool():
-    solve = jax.jit(lambda starts: jaxgd.multistart(lennard_jones, starts).best.x)
-    starts = jax.ShapeDtypeStruct((5000, 21), np.float32)
-    module = jax.export.export(solve, platforms=["cuda"])(starts).mlir_module()
-    assert "21x21x5000xf32" in module and "lapack" not in module
 
 
 def test_best_maximize_aux_and_history():

@@ -174,6 +174,7 @@ def wait_for_a_new_part(folder, process):
         time.sleep(0.01)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
     folder, rng = tmp_path / "sweep", np.random.default_rng(0)
     for stop in (signal.SIGKILL, signal.SIGINT):
@@ -196,6 +197,7 @@ def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["kernel", "xla", "lone", "looping"])
+@pytest.mark.usefixtures("on_cpu")
 def test_an_endless_run_can_be_interrupted(mode):
     process = subprocess.Popen([sys.executable, ENDLESS, mode], stdout=-1, stderr=-1, text=True)
     try:
@@ -220,6 +222,7 @@ def test_starts_from_a_memory_map(tmp_path):
     assert_array_equal(runs.x, jaxgd.multistart(himmelblau, STARTS.tolist()).x)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_four_devices_agree_with_one():
     def solve(shift, devices):
         return jaxgd.multistart(shifted, STARTS, args=(shift,), devices=devices).x
@@ -232,6 +235,7 @@ def test_four_devices_agree_with_one():
     assert_allclose(dx, jnp.ones_like(x))
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_two_processes_agree_with_one(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -250,6 +254,7 @@ def test_two_processes_agree_with_one(tmp_path):
     ("backend", "kept", "slack"),
     [("xla", 8, 200), ("kernel", 16, 20)],
 )
+@pytest.mark.usefixtures("on_cpu")
 def test_many_objectives_do_not_exhaust_the_memory_maps(backend, kept, slack):
     def maps_after(shifts):
         for shift in shifts:

@@ -50,7 +50,9 @@ def kernels_for(
     """
     kind, size = traits(job.outline.objective), starts.shape[-1]
     # Leaving a compiled program for the kernel costs more than a few starts do.
-    is_brief = is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
+    is_brief = (
+        is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
+    )
     if backend == "xla" or (backend is None and (is_brief or size > _MOST_VARIABLES)):
         return None
     types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
@@ -89,7 +91,13 @@ def _type_for_one(array: Any, leading: int) -> jax.ShapeDtypeStruct:
 
 @functools.lru_cache(maxsize=16)
 def _build(
-    job: Job, types: tuple[Any, ...], size: int, dtype: Any, x64: bool, platform: str, packet: Arrangement | None
+    job: Job,
+    types: tuple[Any, ...],
+    size: int,
+    dtype: Any,
+    x64: bool,
+    platform: str,
+    packet: Arrangement | None,
 ) -> Kernels | Threads | str:
     """The kernels, or what stands in their way. With a `packet`, XLA evaluates the objective."""
     if platform not in _MOST_SCRATCH_BYTES:

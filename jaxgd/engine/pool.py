@@ -18,6 +18,7 @@ from jaxgd.engine.lanes import Block, Lanes
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
 from jaxgd.engine.task import Job, Task
 from jaxgd.methods.protocol import Method, Point
+from jaxgd.problem.problem import traits
 from jaxgd.trees import full_products, only_if, select, usual_promotion
 from jaxgd.verdict import stages_for
 from jaxgd.verdict.case import Case, Told
@@ -79,6 +80,8 @@ class _Pool:
     def __init__(self, lanes: Lanes, ledger: Record) -> None:
         self.lanes, self.ledger, self.stages = lanes, ledger, stages_for(ledger.x.shape[1])
         self.shares_answers = type(lanes.job.outline.method).evaluate is Method.evaluate
+        # At the stray point of an idle lane, an inner solver may raise or hold up all lanes.
+        self.rests_at_origin = lanes.width > 1 and traits(lanes.job.outline.objective).irregular
 
     def run(self, history: Array | None) -> tuple[Record, Array | None]:
         lanes, ends = self.lanes, {name: getattr(self.ledger, name) for name in Ends._fields[:-1]}
@@ -121,13 +124,14 @@ class _Pool:
         def parts(task: Task, record: Record) -> Any:
             case = transitions.case_of(task, record)
             states = (transitions.enter(s, task.problem(record.x), case)[1] for s in self.stages)
-            return record, descent.begin(task, record), case, tuple(states)
+            return descent.begin(task, record), case, tuple(states)
 
         lanes, rows = self.lanes, self.lanes.offsets
-        own = lanes.own_arrays(rows)
-        shapes = jax.eval_shape(lambda: lanes.each(parts, own, lanes.take(self.ledger, rows)))
+        own, record = lanes.own_arrays(rows), lanes.take(self.ledger, rows)
+        shapes = jax.eval_shape(lambda: lanes.each(parts, own, record))
         blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        return _Lane(jnp.full_like(rows, _EMPTY), rows >= 0, rows + lanes.nowhere, own, *blank)
+        mode = jnp.full_like(rows, _EMPTY)
+        return _Lane(mode, rows >= 0, rows + lanes.nowhere, own, record, *blank)
 
     def is_due(self, lane: _Lane, phase: Phase) -> Array:
         return lane.waits & (lane.mode != _EMPTY) & (lane.record.phase == phase)
@@ -195,16 +199,20 @@ class _Pool:
         return lax.while_loop(lambda lane: jnp.sum(_busy(lane)[1]) > few, examine, lane), history
 
     def answers(self, lane: _Lane) -> Told:
-        return self.lanes.each(_answer, lane.own, lane, reads_f=True)
+        answer = functools.partial(_answer, self.rests_at_origin)
+        return self.lanes.each(answer, lane.own, lane, reads_f=True)
 
     def descend(
         self, lane: _Lane, told: Told | None, state: tuple[descent.Run, Any]
     ) -> tuple[descent.Run, Any]:
         """A run that has ended keeps its result, so no lane needs protecting."""
-        lanes, history = self.lanes, state[1]
-        run = lanes.each(_descend, lane.own, state[0], told, reads_f=True)
+        lanes, (run, history) = self.lanes, state
+        is_new = _busy(lane)[0] & (run.ending == Ending.RUNNING)
+        if self.rests_at_origin:
+            x = lanes.where(is_new, run.proposal.x, lane.record.origin)
+            run = run._replace(proposal=run.proposal._replace(x=x))
+        run = lanes.each(_descend, lane.own, run, told, reads_f=True)
         if history is not None:
-            is_new = _busy(lane)[0] & (state[0].ending == Ending.RUNNING)
             places = (jnp.where(is_new, lane.row, lanes.nowhere), run.steps)
             history = lanes.put(history, places, lanes.each(descent.history_row, lane.own, run))
         return run, history
@@ -262,10 +270,12 @@ def _begin_descent(task: Task, lane: _Lane) -> _Lane:
     return lane._replace(mode=jnp.int32(_DESCENDING), waits=jnp.zeros((), bool), run=run)
 
 
-def _answer(task: Task, lane: _Lane) -> Told:
+def _answer(rests_at_origin: bool, task: Task, lane: _Lane) -> Told:
     problem = task.problem(lane.record.x)
     questions = descent.question(task, lane.run), transitions.question(problem, lane.case)
     x = jnp.where(lane.mode < 0, *questions)
+    if rests_at_origin:
+        x = jnp.where(lane.waits, problem.confine(lane.record.origin, x), x)
     return Told(x, *problem.value_and_grad(x))
 
 

@@ -38,7 +38,9 @@ class Program:
 
     def run(self, block: Block, cancellation: Cancellation) -> Ends:
         """The ends of a block, on the device and with padding. Once cancelled, they mean nothing."""
-        if self.platform == "cpu":  # the program reads the flags where they lie, and sees them change
+        if (
+            self.platform == "cpu"
+        ):  # the program reads the flags where they lie, and sees them change
             flags = jax.device_put(cancellation.flags, self.device, may_alias=True)
             block = block._replace(cancelled=flags)
         with self._compiling, jax.default_device(self.device):

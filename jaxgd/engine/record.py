@@ -101,7 +101,7 @@ class Ends(NamedTuple):
     history: Any  # for each step a row of x, value and grad_norm; or None
 
     @staticmethod
-    def of(ledger: Record, history: Any, xp: Any) -> "Ends":
+    def of(ledger: "Record | Ends", history: Any, xp: Any) -> "Ends":
         if history is not None:
             rows = xp.minimum(
                 xp.arange(history.shape[1], dtype=xp.int32)[None], xp.asarray(ledger.steps)[:, None]

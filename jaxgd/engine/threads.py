@@ -33,7 +33,9 @@ class Threads:
 
         self.job, (shared, own) = job, job.apart(list(types))
         with jax.enable_x64(x64), usual_promotion():
-            self.kernel = kernel.Threads(on_row, shared, (own, jax.ShapeDtypeStruct((size,), dtype)))
+            self.kernel = kernel.Threads(
+                on_row, shared, (own, jax.ShapeDtypeStruct((size,), dtype))
+            )
         self.scratch_bytes = self.kernel.scratch_bytes
 
     def settle(self, block: Block) -> Ends:
@@ -41,8 +43,12 @@ class Threads:
         shared, own = self.job.apart(block.arrays)
         places = [block.places[axes] for axes in self.job.axes if axes]
         length = len(block.starts)
-        inputs = [*zip(own, places, strict=True), (block.starts, jnp.arange(length, dtype=jnp.int32))]
-        return self.kernel(shared, inputs, block.count, length)
+        inputs = [
+            *zip(own, places, strict=True),
+            (block.starts, jnp.arange(length, dtype=jnp.int32)),
+        ]
+        ends = self.kernel(shared, inputs, block.count, length)
+        return Ends.of(ends, ends.history, jnp)
 
 
 def _solve(job: Job, task: Task, start: Array) -> Ends:
@@ -68,5 +74,5 @@ def _solve(job: Job, task: Task, start: Array) -> Ends:
         return transitions.examine(task, record), history
 
     last = lax.while_loop(lambda carry: carry[0].phase != Phase.DONE, turn, (record, history))
-    ends = Ends.of(*jax.tree.map(lambda row: row[None], last), jnp)
-    return jax.tree.map(lambda rows: rows[0], ends)
+    # The history is returned as it lies, so that it is written in place.
+    return Ends.of(last[0], None, jnp)._replace(history=last[1])

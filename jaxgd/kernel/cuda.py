@@ -21,8 +21,19 @@ class Card:
 
     def __init__(self, texts: Sequence[str]) -> None:
         major, minor, self.processors = _properties()
-        library = _call(driver.cuLibraryLoadData, ptx_of(texts, 10 * major + minor).encode() + b"\0", [], [], 0, [], [], 0)
-        self.kernel = driver.CUfunction(int(_call(driver.cuLibraryGetKernel, library, ENTRY.encode())))
+        library = _call(
+            driver.cuLibraryLoadData,
+            ptx_of(texts, 10 * major + minor).encode() + b"\0",
+            [],
+            [],
+            0,
+            [],
+            [],
+            0,
+        )
+        self.kernel = driver.CUfunction(
+            int(_call(driver.cuLibraryGetKernel, library, ENTRY.encode()))
+        )
         weakref.finalize(self, driver.cuLibraryUnload, library).atexit = False
 
     def launch(self, context: Any, buffers: Sequence[Any], rows: int) -> None:
@@ -32,7 +43,9 @@ class Card:
         threads = min(-(-rows // (self.processors * TUNE["spread"])), TUNE["block"])
         blocks = min(-(-rows // threads), self.processors * TUNE["warps"] * 32 // TUNE["block"])
         shape = (blocks, 1, 1, threads, 1, 1)
-        _call(driver.cuLaunchKernel, self.kernel, *shape, 0, context.stream, arguments.ctypes.data, 0)
+        _call(
+            driver.cuLaunchKernel, self.kernel, *shape, 0, context.stream, arguments.ctypes.data, 0
+        )
 
 
 @functools.cache

@@ -55,8 +55,12 @@ class Threads:
 
     def load(self) -> None:
         """Compile for the card. Raises `Unsupported` if there is none that can run it."""
-        if importlib.util.find_spec("cuda") is None or not importlib.util.find_spec("cuda.bindings"):
-            raise Unsupported("the lack of the package cuda-bindings, which the extras for CUDA bring")
+        if importlib.util.find_spec("cuda") is None or not importlib.util.find_spec(
+            "cuda.bindings"
+        ):
+            raise Unsupported(
+                "the lack of the package cuda-bindings, which the extras for CUDA bring"
+            )
         from jaxgd.kernel.cuda import Card
 
         self.card = Card(self.texts(Card.library))

@@ -17,7 +17,15 @@ from jaxgd.problem.each import (
     spread,
     values_of,
 )
-from jaxgd.trees import PyTree, Skeleton, is_array, is_narrowed, is_on_accelerator, namespace, partition
+from jaxgd.trees import (
+    PyTree,
+    Skeleton,
+    is_array,
+    is_narrowed,
+    is_on_accelerator,
+    namespace,
+    partition,
+)
 
 
 @dataclasses.dataclass(frozen=True)

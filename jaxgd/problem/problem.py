@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jaxgd.compiling import bounded_jit
 from jaxgd.problem.objective import Objective
-from jaxgd.problem.traits import Traits, traits_of
+from jaxgd.problem.traits import Traits, is_batchable, traits_of
 
 # For the intermediates of a Hessian or Jacobian: what stays in a cache, and the most allowed.
 _ELEMENTS_AT_ONCE = (2**16, 2**22)
@@ -24,7 +24,7 @@ def traits(objective: Objective) -> Traits:
 
 
 def batches(objective: Objective) -> bool:
-    return True
+    return is_batchable(objective.function.code, len(objective.function.constants))
 
 
 def is_coarse(eps: float) -> bool:

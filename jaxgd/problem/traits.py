@@ -46,20 +46,7 @@ def traits_of(code: Code, constants: int) -> Traits:
     jaxpr = code.jaxpr
     names = {equation.primitive.name for equation in equations(jaxpr)}
 
-    def survives(transform: Callable[[Any], Any]) -> bool:
-        def run(*inputs: Any) -> Any:
-            def total(x: jax.Array) -> jax.Array:
-                swapped = (*inputs[:constants], x, *inputs[constants + 1 :])
-                return jnp.sum(jax.core.eval_jaxpr(jaxpr, (), *swapped)[0])
-
-            return transform(total)(inputs[constants])
-
-        try:
-            made = jax.make_jaxpr(run)(*(var.aval for var in jaxpr.invars))
-        except NO_SUCH_DERIVATIVE:
-            return False
-        # Forward mode through a custom_vjp traces, and fails only later.
-        return all(equation.primitive.name != "custom_lin" for equation in equations(made.jaxpr))
+    survives = functools.partial(_survives, jaxpr, constants)
 
     def along(function: Any) -> Any:
         return lambda x: jax.jvp(function, (x,), (x,))
@@ -86,6 +73,36 @@ def traits_of(code: Code, constants: int) -> Traits:
         forward,
         reverse or not forward,
     )
+
+
+@functools.lru_cache(maxsize=64)
+def is_batchable(code: Code, constants: int) -> bool:
+    """Whether `jax.vmap` can take the code and its gradient. A callback may refuse."""
+    kind = traits_of(code, constants)
+    gradient = jax.grad if kind.reverse else jax.jacfwd
+
+    def batched(function: Any) -> Any:
+        return lambda x: jax.vmap(gradient(function))(jnp.stack([x, x]))
+
+    return not kind.irregular or _survives(code.jaxpr, constants, batched, RuntimeError)
+
+
+def _survives(
+    jaxpr: Jaxpr, constants: int, transform: Callable[[Any], Any], *refusals: type[Exception]
+) -> bool:
+    def run(*inputs: Any) -> Any:
+        def total(x: jax.Array) -> jax.Array:
+            swapped = (*inputs[:constants], x, *inputs[constants + 1 :])
+            return jnp.sum(jax.core.eval_jaxpr(jaxpr, (), *swapped)[0])
+
+        return transform(total)(inputs[constants])
+
+    try:
+        made = jax.make_jaxpr(run)(*(var.aval for var in jaxpr.invars))
+    except (*NO_SUCH_DERIVATIVE, *refusals):
+        return False
+    # Forward mode through a custom_vjp traces, and fails only later.
+    return all(equation.primitive.name != "custom_lin" for equation in equations(made.jaxpr))
 
 
 class _Count(NamedTuple):

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 import threadpoolctl
 from jax.experimental import multihost_utils
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxgd.trees import PyTree, is_traced
+from jaxgd.trees import PyTree, home_of, is_staged
 
 Devices = tuple[Any, ...]
 
@@ -49,17 +49,13 @@ class Placement(NamedTuple):
 
 def place(devices: Devices | None, arrays: list[Any]) -> Placement:
     """On the devices that the user named, or else where JAX would compute with these arrays."""
-    held = (a.addressable_shards[0].device for a in arrays if _is_committed(a))
+    held = filter(None, map(home_of, arrays))
     home = devices[0] if devices and len(devices) == 1 else next(held, None)
     default = jax.config.jax_default_device  # type: ignore[attr-defined]
     if not (devices or home or isinstance(default, jax.Device)):
         default = jax.local_devices(backend=default)[0]
     devices = devices or (home or default,)
     return Placement(devices, devices[0].platform, home)
-
-
-def _is_committed(array: Any) -> bool:
-    return isinstance(array, jax.Array) and not is_traced(array) and array.committed
 
 
 @functools.cache
@@ -123,6 +119,14 @@ def exchange(tables: PyTree, devices: Devices) -> None:
         padded[: len(own)] = table[own.start : own.stop]
         for share, part in zip(shares, multihost_utils.process_allgather(padded), strict=True):
             table[share.start : share.stop] = part[: len(share)]
+
+
+def pinned(array: Any, device: Any) -> Any:
+    """Under a trace, this puts the whole program on the device."""
+    if not is_staged():
+        return jax.device_put(array, device)
+    mesh = Mesh(np.array([device]), ("starts",))
+    return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec()))
 
 
 def sharded(

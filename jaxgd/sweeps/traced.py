@@ -15,7 +15,6 @@ from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import SingleDeviceSharding
 
 from jaxgd.engine.backends import is_kernel_alone, kernels_for
 from jaxgd.engine.grid import Grid, tables_of
@@ -27,7 +26,7 @@ from jaxgd.engine.task import Job
 from jaxgd.engine.threads import Threads
 from jaxgd.problem.each import Varying
 from jaxgd.sweeps.blocks import sweep
-from jaxgd.sweeps.devices import Placement, place, sharded
+from jaxgd.sweeps.devices import Placement, pinned, place, sharded
 from jaxgd.trees import is_key, usual_promotion
 
 _solve = Primitive("jaxgd_solve")
@@ -52,7 +51,7 @@ def solve_traced(
     if len(devices) == 1 or isinstance(kernels, Kernels):  # which have every core already
         inputs = lax.stop_gradient([starts.values, *arrays])
         if placement.home is not None:
-            inputs[0] = lax.with_sharding_constraint(inputs[0], SingleDeviceSharding(placement.home))
+            inputs[0] = pinned(inputs[0], placement.home)
         options = {"job": job, "grid": grid, "start_axes": starts.axes, "backend": backend}
         *leaves, on_kernel = _solve.bind(*inputs, **options)
         return Ends._make([*leaves, None][: len(Ends._fields)]), on_kernel
@@ -70,7 +69,13 @@ def solve_traced(
 
 @usual_promotion()
 def _solve_rows(
-    job: Job, grid: Grid, starts: Varying, arrays: list[Any], rows: Array, platform: str, threads: Threads | None
+    job: Job,
+    grid: Grid,
+    starts: Varying,
+    arrays: list[Any],
+    rows: Array,
+    platform: str,
+    threads: Threads | None,
 ) -> Ends:
     tables = tables_of(arrays, job.axes)
     places, points = grid.block(job, tables, starts, rows, jnp)

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 from jax import lax
 from numpy.testing import assert_allclose
-from running import CPUS, through_kernel
+from running import TARGETS, through_kernel
 
 EDGES = [0, 0.5, 1, 2, 3, 1e-30, 88.8, 104, 710, 746, 1e30, np.inf, np.nan]
 
@@ -55,7 +55,7 @@ def everywhere(dtype, count=6000):
     return np.concatenate([positive, -positive])
 
 
-def each_of(function, *columns, cpu=CPUS["host"]):
+def each_of(function, *columns, cpu=TARGETS["host"]):
     return through_kernel(lambda _, row: function(*row), (), columns, cpu)
 
 
@@ -70,24 +70,25 @@ def assert_within_ulps(found, exact, ulps, near_zero=0, inputs=None):
     assert not len(wrong), (inputs is not None and inputs[wrong], found[wrong], exact[wrong])
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", TARGETS)
 def test_elementary_functions(dtype, cpu):
     x = everywhere(dtype)
-    found = each_of(lambda x: {n: f(x) for n, (f, _) in ELEMENTARY.items()}, x, cpu=CPUS[cpu])
+    found = each_of(lambda x: {n: f(x) for n, (f, _) in ELEMENTARY.items()}, x, cpu=TARGETS[cpu])
     for name, (_, exact) in ELEMENTARY.items():
         with np.errstate(all="ignore"):
             expected = exact(x.astype(np.longdouble))
         assert_within_ulps(found[name], expected, 3, inputs=np.char.add(name, x.astype(str)))
 
 
+@pytest.mark.parametrize("cpu", ["host", "threads"])
 @pytest.mark.parametrize("name", SPECIAL)
-def test_special_functions(name, dtype):
+def test_special_functions(name, dtype, cpu):
     function, exact, near_zero = SPECIAL[name]
     x = everywhere(dtype)
     x = x[(x > 0) | (x != np.round(x))]  # the libraries differ at the poles
     if name == "digamma":
         x = x[(x > 0) | ((abs(x - np.round(x)) > 0.1) & (x > -12))]  # SciPy is not exact near them
-    found = each_of(function, x)
+    found = each_of(function, x, cpu=TARGETS[cpu])
     assert_within_ulps(found, exact(x.astype(float)), 12, near_zero, x)
 
 
@@ -98,7 +99,7 @@ def test_polygamma(order, dtype):
     assert_within_ulps(found, scipy.special.polygamma(order, x.astype(float)), 16, inputs=x)
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("cpu", TARGETS)
 @pytest.mark.parametrize("name", ["power", "arctan2", "fmod", "maximum", "minimum"])
 def test_functions_of_two(name, dtype, cpu):
     rng, edges = np.random.default_rng(1), np.array([*EDGES, *np.negative(EDGES)], dtype)
@@ -108,13 +109,14 @@ def test_functions_of_two(name, dtype, cpu):
     others = [rng.permutation(x), wide, rng.integers(-9, 9, len(x)), grid[1].ravel()]
     x, y = np.concatenate([x, x, x, grid[0].ravel()]), np.concatenate(others).astype(dtype)
     found = each_of(
-        {"fmod": lax.rem, "power": lax.pow}.get(name) or getattr(jnp, name), x, y, cpu=CPUS[cpu]
+        {"fmod": lax.rem, "power": lax.pow}.get(name) or getattr(jnp, name), x, y, cpu=TARGETS[cpu]
     )
     with np.errstate(all="ignore"):
         exact = getattr(np, name)(x.astype(np.longdouble), y.astype(np.longdouble))
     assert_within_ulps(found, exact, 3, inputs=np.column_stack([x, y]))
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_edges_agree_with_xla(dtype):
     x = np.array([*EDGES, *np.negative(EDGES)], dtype)
     functions = {name: row[0] for name, row in (ELEMENTARY | SPECIAL).items()}
@@ -140,6 +142,11 @@ def test_edges_agree_with_xla(dtype):
 def test_tiny_numbers_are_flushed_in_the_kernel_alone(dtype):
     tiny = np.full(3, np.finfo(dtype).tiny, dtype)
     assert not each_of(lambda x: x / 4, tiny).any() and (tiny / 4).all()
+
+
+def test_a_thread_takes_the_logarithm_of_a_subnormal_number_as_xla_does_on_a_cpu():
+    x = np.finfo(float).tiny / np.array([4, 1e9])
+    assert (each_of(jnp.log, x, cpu=TARGETS["threads"]) == -np.inf).all()
 
 
 COMPLEX = named("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")

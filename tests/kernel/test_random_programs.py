@@ -9,13 +9,14 @@ import jax
 import numpy as np
 import pytest
 from random_programs import random_inputs, random_program
-from running import CPUS, through_kernel, through_vmap
+from running import TARGETS, through_kernel, through_vmap
 
 
 def disagreement(seed, dtype, cpu):
     """The share of entries that differ by more than rounding can explain, in each row."""
     program, (shared, rows) = random_program(seed), random_inputs(seed, dtype)
-    reference, eps = through_vmap(program, shared, rows), np.finfo(dtype).eps
+    with jax.default_device(jax.devices("cpu")[0]):
+        reference, eps = through_vmap(program, shared, rows), np.finfo(dtype).eps
 
     def flat(results):
         leaves = [np.reshape(leaf, (len(leaf), -1)) for leaf in jax.tree.leaves(results)]
@@ -41,7 +42,7 @@ def disagreement(seed, dtype, cpu):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_programs(seed, dtype):
-    seed, cpus = 2 * seed + (dtype == np.float32), list(CPUS.values())
+    seed, cpus = 2 * seed + (dtype == np.float32), list(TARGETS.values())
     assert not disagreement(seed, dtype, cpus[seed // 2 % len(cpus)]).any()
 
 
@@ -49,7 +50,7 @@ if __name__ == "__main__":
     for seed in range(*map(int, sys.argv[1:])):
         dtype = np.float32 if seed % 2 else np.float64
         with jax.enable_x64(dtype == np.float64):
-            wrong = disagreement(seed, dtype, list(CPUS.values())[seed // 2 % len(CPUS)])
+            wrong = disagreement(seed, dtype, list(TARGETS.values())[seed // 2 % len(TARGETS)])
         jax.clear_caches()
         print(
             seed,

@@ -99,10 +99,12 @@ def _log_near_one(f: Node) -> Node:
 
 
 def _unless_edge(x: Node, logarithm: Node) -> Node:
-    def edge() -> list[Node]:
-        return [where(x.eq(0), -np.inf, where(x < 0, np.nan, x))]
+    tiny = np.finfo(x.dtype).tiny  # a GPU does not flush smaller float64 numbers to zero
 
-    return rarely(~((x > 0) & (x < np.inf)), edge, [logarithm])[0]
+    def edge() -> list[Node]:
+        return [where(abs(x) < tiny, -np.inf, where(x < 0, np.nan, x))]
+
+    return rarely(~((x >= tiny) & (x < np.inf)), edge, [logarithm])[0]
 
 
 @compiled(np.log)

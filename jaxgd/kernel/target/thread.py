@@ -14,7 +14,7 @@ from jaxgd.kernel.graph import Node
 from jaxgd.kernel.target.instructions import Lanes
 from jaxgd.kernel.target.machine import layout_of
 from jaxgd.kernel.target.source import Source
-from jaxgd.kernel.target.steps import Step, Sweep, each_step
+from jaxgd.kernel.target.steps import Step, Sweep
 from jaxgd.kernel.target.storage import Place, Storage
 
 ENTRY = "jaxgd_threads"

@@ -1,0 +1,143 @@
+"""Both back ends on JAX's default device: checked against the CPU, then raced with vmapped peers.
+
+Each objective and dtype has a process. They compile side by side, and then are timed one by one.
+"""
+
+import functools
+import itertools
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+
+import jax
+import numpy as np
+from harness import Report, measure, share_solved, standard_peers
+from objectives import CASES
+
+import jaxgd
+
+BACKENDS = ("kernel", "xla")
+NAMED = {case.name: case for case in CASES}
+USUAL = ["Himmelblau", "Rosenbrock 10", "spin ring 16", "Lennard-Jones 21"]
+PEER_STARTS = 10**6  # a peer would take more in chunks of this size, at the same rate
+BLOCK_STARTS = 2**21  # jaxgd compiles nothing large for more
+MOST_SECONDS = 4  # a call that would take longer keeps the rate of the one before
+
+
+def add_options(parser):
+    parser.add_argument("--objectives", nargs="+", default=USUAL, choices=NAMED, metavar="NAME")
+    parser.add_argument("--starts", nargs="+", type=int, default=[10**3, 10**5, 10**7])
+    parser.set_defaults(json="gpu.json")
+
+
+def compile_all(case, counts, dtype):
+    """For each solver and count, a function of the starts, and how many it takes."""
+
+    def own(backend, count):
+        def solve(starts, **options):
+            return jaxgd.multistart(case.f, starts, backend=backend, **options).x
+
+        solve(case.starts(min(count, BLOCK_STARTS)), stop=jaxgd.Stop(max_steps=0))
+        return solve, count
+
+    def peer(solve, count):
+        starts = jax.ShapeDtypeStruct((min(count, PEER_STARTS), case.size), dtype)
+        return solve.lower(starts).compile(), starts.shape[0]
+
+    makers = {backend: functools.partial(own, backend) for backend in reversed(BACKENDS)}
+    for name, solve in standard_peers(case.f, ["vmap"]).items():
+        makers[name] = functools.partial(peer, solve)
+    with ThreadPoolExecutor(4) as threads:
+        made = {n: [threads.submit(make, count) for count in counts] for n, make in makers.items()}
+    return {name: [future.result() for future in futures] for name, futures in made.items()}
+
+
+def check(case, count):
+    """Rounding may lead a start to another minimum, so the CPU also goes on from each end."""
+    starts = np.asarray(case.starts(count))
+    for backend in BACKENDS:
+        runs = jax.device_get(jaxgd.multistart(case.f, starts, backend=backend))
+        with jax.default_device(jax.devices("cpu")[0]):
+            cpu, onward = (jax.device_get(jaxgd.multistart(case.f, x)) for x in (starts, runs.x))
+        slack = 1000 * np.finfo(starts.dtype).eps * (1 + np.abs(runs.value))
+        confirmed = np.mean((np.abs(onward.value - runs.value) <= slack)[runs.converged])
+        shares = np.mean(runs.converged), np.mean(cpu.converged)
+        yield {
+            "back end": backend,
+            "converged": f"{shares[0]:.1%}",
+            "on the CPU": f"{shares[1]:.1%}",
+            "same value": f"{np.mean(np.abs(cpu.value - runs.value) <= slack):.1%}",
+            "claims confirmed": f"{confirmed:.1%}",
+            "passed": bool(confirmed >= 0.999 and shares[0] >= shares[1] - 0.03),
+        }
+
+
+def race(case, counts, solvers):
+    """A rate in brackets is that of fewer starts."""
+    last = {}  # the starts, seconds and share solved of each solver's last call
+    for number, count in enumerate(counts):
+        starts, rates, cells = case.starts(count), {}, {}
+        for name, versions in solvers.items():
+            solve, taken = versions[number]
+            if name not in last or expected_seconds(taken, *last[name][:2]) < MOST_SECONDS:
+                timing = measure(functools.partial(solve, starts[:taken]), repeats=5)
+                last[name] = taken, timing.warm, share_solved(case.f, timing.output)
+                del timing
+            taken, seconds, share = last[name]
+            rates[name] = taken * share / seconds
+            cells[name] = f"{1e3 * seconds * count / taken:,.2f} ms, {share:.0%}"
+            cells[name] = cells[name] if taken == count else f"({cells[name]})"
+        best = max(rate for name, rate in rates.items() if name not in BACKENDS)
+        yield {"starts": count, **cells, **{f"{b} ratio": rates[b] / best for b in BACKENDS}}
+
+
+def expected_seconds(count, earlier_count, seconds):
+    """Up to about 100,000 starts, more of them only fill the card."""
+    filled = 10**5 if jax.default_backend() == "gpu" else 0
+    return seconds * count / max(earlier_count, filled) if count > filled else 0
+
+
+def work(name, dtype, counts, all_compiled, turn):
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    case, label = NAMED[name], {"objective": name, "dtype": dtype}
+    try:
+        solvers = compile_all(case, counts, dtype)
+        checks = [label | row for row in check(case, counts[0])]
+    finally:
+        all_compiled.wait()
+    with turn:
+        return checks, [label | row for row in race(case, counts, solvers)]
+
+
+def results(options):
+    """Those of each objective and dtype, as they come."""
+    jobs = list(itertools.product(options.objectives, ["float32", "float64"]))
+    context, width = multiprocessing.get_context("spawn"), max(os.cpu_count() // 2, 1)
+    with context.Manager() as manager:
+        for wave in (jobs[first : first + width] for first in range(0, len(jobs), width)):
+            shared = options.starts, manager.Barrier(len(wave)), manager.Lock()
+            # A process that ends gives its memory back to the card.
+            with ProcessPoolExecutor(len(wave), context, max_tasks_per_child=1) as pool:
+                for future in as_completed([pool.submit(work, *job, *shared) for job in wave]):
+                    yield future.result()
+
+
+def main():
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    report = Report(__doc__, {}, add_options)
+    del report.setting["dtype"]
+    checks, races = report.tables["check"], report.tables["race"] = [], []
+    for checked, raced in results(report.options):
+        checks += checked
+        races += raced
+        report.save()
+    report.print_setting()
+    report.table("check", "against the CPU's answers.", checks[:])
+    targets = "Targets on a GPU: kernel 30 and xla 3 from 100,000 starts, and both 1 at 1,000."
+    report.table("race", f"solved starts per second, over the best peer's. {targets}", races[:])
+    sys.exit(0 if all(row["passed"] for row in checks) else "A back end disagrees with the CPU.")
+
+
+if __name__ == "__main__":
+    main()

@@ -17,7 +17,9 @@ from objectives import CASES
 
 import jaxgd
 
-BACKENDS = ("kernel", "xla")
+BACKENDS = ("xla", "kernel")
+JITTED = "kernel, jit"  # as the peers are; an eager call also traces the objective
+OWN = (*BACKENDS, JITTED)
 NAMED = {case.name: case for case in CASES}
 USUAL = ["Himmelblau", "Rosenbrock 10", "spin ring 16", "Lennard-Jones 21"]
 PEER_STARTS = 10**6  # a peer would take more in chunks of this size, at the same rate
@@ -34,20 +36,21 @@ def add_options(parser):
 def compile_all(case, counts, dtype):
     """For each solver and count, a function of the starts, and how many it takes."""
 
-    def own(backend, count):
-        def solve(starts, **options):
-            return jaxgd.multistart(case.f, starts, backend=backend, **options).x
+    def own(backend, starts, **options):
+        return jaxgd.multistart(case.f, starts, backend=backend, **options).x
 
-        solve(case.starts(min(count, BLOCK_STARTS)), stop=jaxgd.Stop(max_steps=0))
-        return solve, count
+    def eager(backend, count):
+        own(backend, case.starts(min(count, BLOCK_STARTS)), stop=jaxgd.Stop(max_steps=0))
+        return functools.partial(own, backend), count
 
-    def peer(solve, count):
-        starts = jax.ShapeDtypeStruct((min(count, PEER_STARTS), case.size), dtype)
+    def jitted(solve, most, count):
+        starts = jax.ShapeDtypeStruct((min(count, most), case.size), dtype)
         return solve.lower(starts).compile(), starts.shape[0]
 
-    makers = {backend: functools.partial(own, backend) for backend in reversed(BACKENDS)}
+    makers = {backend: functools.partial(eager, backend) for backend in BACKENDS}
+    makers[JITTED] = functools.partial(jitted, jax.jit(functools.partial(own, "kernel")), np.inf)
     for name, solve in standard_peers(case.f, ["vmap"]).items():
-        makers[name] = functools.partial(peer, solve)
+        makers[name] = functools.partial(jitted, solve, PEER_STARTS)
     with ThreadPoolExecutor(4) as threads:
         made = {n: [threads.submit(make, count) for count in counts] for n, make in makers.items()}
     return {name: [future.result() for future in futures] for name, futures in made.items()}
@@ -88,8 +91,8 @@ def race(case, counts, solvers):
             rates[name] = taken * share / seconds
             cells[name] = f"{1e3 * seconds * count / taken:,.2f} ms, {share:.0%}"
             cells[name] = cells[name] if taken == count else f"({cells[name]})"
-        best = max(rate for name, rate in rates.items() if name not in BACKENDS)
-        yield {"starts": count, **cells, **{f"{b} ratio": rates[b] / best for b in BACKENDS}}
+        best = max(rate for name, rate in rates.items() if name not in OWN)
+        yield {"starts": count, **cells, **{f"{name} ×": rates[name] / best for name in OWN}}
 
 
 def expected_seconds(count, earlier_count, seconds):

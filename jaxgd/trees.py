@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-PyTree = Any
+type PyTree = Any
 
 _ALIGNMENT = 64
 

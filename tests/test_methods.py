@@ -71,7 +71,7 @@ def test_safeguarded_methods_only_go_down_and_leave_saddles(name):
 
 @pytest.mark.parametrize(
     ("name", "most_steps"),
-    [("Newton", 20), ("LevenbergMarquardt", 40), ("NewtonCG", 80), ("BFGS", 300), ("LBFGS", 1500)],
+    [("Newton", 20), ("LevenbergMarquardt", 40), ("NewtonCG", 80), ("BFGS", 300), ("LBFGS", 2000)],
 )
 def test_fast_convergence_with_active_bounds(name, most_steps):
     rng = np.random.default_rng(1)

@@ -15,7 +15,7 @@ from jaxgd.problem.problem import traits
 
 BACKENDS = ("xla", "kernel")
 
-Compiled = Kernels | Threads | None
+type Compiled = Kernels | Threads | None
 """What our own compiler made of a job: for a CPU, for a GPU, or nothing."""
 
 # Beyond these, XLA's library is faster: on long rows, on the verdict's matrices, and on products.

@@ -15,8 +15,10 @@ from jaxgd.trees import PyTree
 
 _ELEMENTS_AT_ONCE = 2**22
 
-Axes = tuple[tuple[int, ...], ...]  # for each array, the axes of the grid that it varies along
-Places = dict[tuple[int, ...], Any]  # for each way of varying, each run's place in such a table
+type Axes = tuple[tuple[int, ...], ...]  # for each array, the axes of the grid that it varies along
+type Places = dict[
+    tuple[int, ...], Any
+]  # for each way of varying, each run's place in its table
 
 
 @dataclasses.dataclass(frozen=True)

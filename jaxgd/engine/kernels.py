@@ -19,7 +19,7 @@ from jaxgd.engine.task import Job, Task
 from jaxgd.trees import is_key, usual_promotion
 from jaxgd.verdict.table import Ending
 
-Row = tuple[list[Array], Record, Array]  # its own part of the arrays, its record, its number
+type Row = tuple[list[Array], Record, Array]  # its own part of the arrays, its record, its number
 
 
 class Kernels:

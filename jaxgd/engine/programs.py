@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -27,6 +28,7 @@ class Program:
         self, job: Job, device: Any, platform: str, threads: Threads | None, starts: Any
     ) -> None:
         (capacity, size), self.device, self.platform = starts.shape, device, platform
+        self._function: Callable[[Block], Ends]
         if threads is None:
             self.width = arrange(job, size, starts.dtype.itemsize, capacity, platform).width
             self._function = functools.partial(settle, job, platform)
@@ -37,10 +39,8 @@ class Program:
         self._compiling = threading.Lock()
 
     def run(self, block: Block, cancellation: Cancellation) -> Ends:
-        """The ends of a block, on the device and with padding. Once cancelled, they mean nothing."""
-        if (
-            self.platform == "cpu"
-        ):  # the program reads the flags where they lie, and sees them change
+        """A block's ends, on the device and with padding. Once cancelled, they mean nothing."""
+        if self.platform == "cpu":  # the program reads the flags in place, and sees them change
             flags = jax.device_put(cancellation.flags, self.device, may_alias=True)
             block = block._replace(cancelled=flags)
         with self._compiling, jax.default_device(self.device):

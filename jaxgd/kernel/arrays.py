@@ -25,9 +25,9 @@ SHORT = 4
 _LONGEST_CHAIN = 4  # of a sum; beyond, a tree is more accurate and does not wait on itself
 _DEEPEST_VIEW = 16
 
-Shape = tuple[int, ...]
-Point = tuple[Position, ...]
-Indices = tuple[Node | None, ...]  # for each axis, its index, or None where it is written out
+type Shape = tuple[int, ...]
+type Point = tuple[Position, ...]
+type Indices = tuple[Node | None, ...]  # for each axis, its index, or None where it is written out
 
 
 def indices_for(

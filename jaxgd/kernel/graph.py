@@ -139,7 +139,7 @@ class Offset:
         return int(node.data) if node.op == "const" else Offset(((node.to("int64"), 1),))
 
 
-Position = int | Offset
+type Position = int | Offset
 
 
 def flatten(coordinates: Sequence[Position], shape: Sequence[int]) -> Position:

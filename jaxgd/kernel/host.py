@@ -13,7 +13,7 @@ from jaxgd.kernel.graph import Graph, Unsupported, where
 from jaxgd.kernel.target.rows import HostCall
 from jaxgd.kernel.translation import Translator, rule
 
-Host = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+type Host = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 """`(topic, rows, questions) -> answers`, with a leading axis for the lanes that ask."""
 
 _ask = Primitive("jaxgd_ask_host")

@@ -14,7 +14,7 @@ from jaxgd.kernel.graph import Graph, Node, Unsupported
 from jaxgd.kernel.target.rows import Exchange, Trail
 from jaxgd.kernel.translation import Translator, dtype_of, live, parameter, shape_of
 
-PyTree = Any
+type PyTree = Any
 
 
 class Work(NamedTuple):

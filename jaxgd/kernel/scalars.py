@@ -43,7 +43,7 @@ class Complex(NamedTuple):
         return Complex(self.real.like(value.real), self.real.like(value.imag))
 
 
-Scalar = Any  # a Node or a Complex
+type Scalar = Any  # a Node or a Complex
 
 
 def dtype_name(dtype: Any) -> str:

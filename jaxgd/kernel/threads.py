@@ -1,6 +1,5 @@
 """A function of one row as a kernel with a GPU thread for each row, called from JAX."""
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from jaxgd.kernel.target.machine import scratch_bytes
 from jaxgd.kernel.target.thread import ONE_LANE, Tables, texts_of
 from jaxgd.kernel.translation import Translator, dtype_of, live, parameter, shape_of
 
-PyTree = Any
+type PyTree = Any
 
 _MOST_POINTERS = 512  # a launch takes 4 KiB of arguments
 
@@ -55,14 +54,10 @@ class Threads:
 
     def load(self) -> None:
         """Compile for the card. Raises `Unsupported` if there is none that can run it."""
-        if importlib.util.find_spec("cuda") is None or not importlib.util.find_spec(
-            "cuda.bindings"
-        ):
-            raise Unsupported(
-                "the lack of the package cuda-bindings, which the extras for CUDA bring"
-            )
-        from jaxgd.kernel.cuda import Card
-
+        try:
+            from jaxgd.kernel.cuda import Card
+        except ModuleNotFoundError as error:
+            raise Unsupported("the lack of cuda-bindings, which the extra `cuda` brings") from error
         self.card = Card(self.texts(Card.library))
 
     def __call__(
@@ -87,4 +82,4 @@ class Threads:
 
         aliases = {len(read): 0}
         call = buffer_callback(launch, [counter, *tables], input_output_aliases=aliases)
-        return structure.unflatten(call(*read, counter)[1:])
+        return jax.tree.unflatten(structure, call(*read, counter)[1:])

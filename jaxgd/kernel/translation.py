@@ -13,8 +13,8 @@ from jaxgd.kernel.flow import Function
 from jaxgd.kernel.graph import Graph, Node, Unsupported
 from jaxgd.kernel.scalars import dtype_name, part_count, part_dtype
 
-Code = Any  # a jaxpr, closed or not
-Rule = Callable[..., Any]  # (translator, equation, *arrays) -> an array, or a list of them
+type Code = Any  # a jaxpr, closed or not
+type Rule = Callable[..., Any]  # (translator, equation, *arrays) -> an array, or a list of them
 
 RULES: dict[str, Rule] = {}
 """By the name of the primitive. The files in `rules/` fill it."""

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxgd.linalg.dense import dot
 
-Product = Callable[[Array], Array]
+type Product = Callable[[Array], Array]
 
 
 class Solution(NamedTuple):

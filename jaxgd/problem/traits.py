@@ -97,9 +97,10 @@ def _survives(
 
         return transform(total)(inputs[constants])
 
+    refusals += NO_SUCH_DERIVATIVE
     try:
         made = jax.make_jaxpr(run)(*(var.aval for var in jaxpr.invars))
-    except (*NO_SUCH_DERIVATIVE, *refusals):
+    except refusals:
         return False
     # Forward mode through a custom_vjp traces, and fails only later.
     return all(equation.primitive.name != "custom_lin" for equation in equations(made.jaxpr))

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxgd.trees import PyTree, home_of, is_staged
 
-Devices = tuple[Any, ...]
+type Devices = tuple[Any, ...]
 
 
 def read_devices(devices: Any) -> Devices | None:

@@ -44,8 +44,6 @@ def through_vmap(function, shared, rows):
     """The reference, without XLA's rewrites, some of which change a NaN or an overflow."""
     batched = jax.jit(jax.vmap(function, (None, 0))).lower(shared, rows)
     options = {"xla_disable_hlo_passes": "algsimp"}
-    if jax.__version_info__ < (0, 11):  # its library's extremes drop NaN
-        options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return batched.compile(options)
 
 

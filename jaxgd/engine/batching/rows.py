@@ -34,7 +34,7 @@ _VECTOR = 16  # elements, for a polynomial to beat libm
 _LONG = 64  # an axis that fills the SIMD registers well
 _LONGER = 4  # times the last axis, for a move to pay
 
-Order = tuple[int, ...]
+type Order = tuple[int, ...]
 
 
 class Stored(NamedTuple):

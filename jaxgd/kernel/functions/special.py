@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # which loads `special`, a slow import, only when it is read
 
 from jaxgd.kernel.functions.elementary import exp, exponential, log, of_half_turns
 from jaxgd.kernel.functions.tools import compiled, fitted, libm, polynomial, power, rarely, series
@@ -24,7 +24,7 @@ def _bernoulli(n: int) -> float:
     ) ** (2 * n)
 
 
-@compiled(scipy.special.gammaln, in_float64=True)
+@compiled(lambda x: scipy.special.gammaln(x), in_float64=True)
 def _lgamma(x: Node) -> Node:
     """Stirling's series far out. Nearer, the recurrence leads to a Taylor series about 2."""
 
@@ -109,7 +109,7 @@ def _erf_and_erfc(x: Node) -> tuple[Node, Node]:
     )
 
 
-@compiled(scipy.special.erfinv, in_float64=True)
+@compiled(lambda x: scipy.special.erfinv(x), in_float64=True)
 def _erf_inv(y: Node) -> Node:
     """Halley's method, from Winitzki's approximation."""
     a = abs(y)
@@ -150,6 +150,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "erf": lambda x: _erf_and_erfc(x)[0],
     "erfc": lambda x: _erf_and_erfc(x)[1],
     "erf_inv": _erf_inv,
-    "bessel_i0e": _bessel(0, scipy.special.i0e),
-    "bessel_i1e": _bessel(1, scipy.special.i1e),
+    "bessel_i0e": _bessel(0, lambda x: scipy.special.i0e(x)),
+    "bessel_i1e": _bessel(1, lambda x: scipy.special.i1e(x)),
 }

@@ -42,7 +42,7 @@ class Lanes(NamedTuple):
 
 def literal(value: np.generic) -> str:
     if value.dtype.kind == "f":
-        return "0x" + struct.pack(">d", np.nan if np.isnan(value) else value).hex()
+        return "0x" + struct.pack(">d", value if value == value else np.nan).hex()
     return str(-int(value) if value.dtype.kind == "b" else int(value))
 
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
+from cuda.pathfinder import BitcodeLibNotFoundError, find_bitcode_lib
 
+from jaxgd.kernel.graph import Unsupported
 from jaxgd.kernel.target.thread import ENTRY
 
 LIBRARY = "__nv_"
@@ -50,7 +52,9 @@ def _machine(capability: int) -> Any:
 
 def _libdevice(texts: Sequence[str]) -> list[bytes]:
     """NVIDIA's own functions, if any is called."""
-    from cuda.pathfinder import find_bitcode_lib
-
-    is_called = any(f"@{LIBRARY}" in text for text in texts)
-    return [Path(find_bitcode_lib("device")).read_bytes()] if is_called else []
+    if not any(f"@{LIBRARY}" in text for text in texts):
+        return []
+    try:
+        return [Path(find_bitcode_lib("device")).read_bytes()]
+    except BitcodeLibNotFoundError as error:
+        raise Unsupported("the lack of NVIDIA's libdevice, which the extra `cuda` brings") from error

@@ -4,7 +4,7 @@ A thread has one row, so nothing varies and every branch is its own. Its arrays 
 which the GPU interleaves with its neighbours', and LLVM keeps the small ones in registers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +62,7 @@ def bytes_of(buffer: Node) -> int:
 
 
 class _ThreadSource(Source):
-    def __init__(self, name_of, library: str) -> None:
+    def __init__(self, name_of: Callable[[Function, Lanes], str], library: str) -> None:
         super().__init__(ONE_LANE, name_of)
         self.library = library
 
@@ -119,7 +119,7 @@ class _ThreadSource(Source):
         inputs = [(self.fresh(), self.fresh()) for _ in tables.inputs]
         stages = {
             buffer: self._on_stack(bytes_of(buffer))
-            for buffer in (*range(0), *tables.inputs)
+            for buffer in tables.inputs
             if bytes_of(buffer) <= STAGED_BYTES
         }
         results = [

@@ -70,6 +70,8 @@ def kernels_for(
         )
     is_large = kind.all_operations > _MOST_OPERATIONS
     is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
+    # A few threads leave a GPU idle, while XLA spreads one evaluation over all of it.
+    is_large |= platform == "gpu" and kind.operations > _WORTH_A_CALL and runs < _MANY_RUNS
     if not is_large and not isinstance(built := build(None), str):
         return built
     is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular

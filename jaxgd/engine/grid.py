@@ -16,9 +16,7 @@ from jaxgd.trees import PyTree
 _ELEMENTS_AT_ONCE = 2**22
 
 type Axes = tuple[tuple[int, ...], ...]  # for each array, the axes of the grid that it varies along
-type Places = dict[
-    tuple[int, ...], Any
-]  # for each way of varying, each run's place in its table
+type Places = dict[tuple[int, ...], Any]  # for each way of varying, each run's place in its table
 
 
 @dataclasses.dataclass(frozen=True)

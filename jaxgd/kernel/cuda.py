@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from jaxgd.kernel.graph import Unsupported
 from jaxgd.kernel.target.ptx import LIBRARY, ptx_of
 from jaxgd.kernel.target.thread import ENTRY
 
+_STACK_SHARE = 8  # of the card's memory; by default JAX leaves a quarter
 TUNE = {"warps": 64, "spread": 4, "block": 32}
 
 
@@ -20,21 +22,18 @@ class Card:
     library = LIBRARY
 
     def __init__(self, texts: Sequence[str]) -> None:
-        major, minor, self.processors = _properties()
-        library = _call(
-            driver.cuLibraryLoadData,
-            ptx_of(texts, 10 * major + minor).encode() + b"\0",
-            [],
-            [],
-            0,
-            [],
-            [],
-            0,
-        )
-        self.kernel = driver.CUfunction(
-            int(_call(driver.cuLibraryGetKernel, library, ENTRY.encode()))
-        )
+        major, minor, self.processors, threads = _properties()
+        code = ptx_of(texts, 10 * major + minor).encode() + b"\0"
+        library = _call(driver.cuLibraryLoadData, code, [], [], 0, [], [], 0)
         weakref.finalize(self, driver.cuLibraryUnload, library).atexit = False
+        kernel = _call(driver.cuLibraryGetKernel, library, ENTRY.encode())
+        self.kernel = driver.CUfunction(int(kernel))
+        # The driver reserves a stack for every thread that the card can hold, beside JAX's memory.
+        size = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        stack = _call(driver.cuKernelGetAttribute, size, kernel, 0)
+        most = _call(driver.cuDeviceTotalMem, 0) // (_STACK_SHARE * self.processors * threads)
+        if stack > most:
+            raise Unsupported(f"its size: a thread needs {stack:,} bytes, and has {most:,}")
 
     def launch(self, context: Any, buffers: Sequence[Any], rows: int) -> None:
         """On XLA's stream, without waiting. Few rows are spread over many warps."""
@@ -50,7 +49,12 @@ class Card:
 
 @functools.cache
 def _properties() -> list[int]:
-    names = ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+    names: tuple[str, ...] = (
+        "COMPUTE_CAPABILITY_MAJOR",
+        "COMPUTE_CAPABILITY_MINOR",
+        "MULTIPROCESSOR_COUNT",
+    )
+    names += ("MAX_THREADS_PER_MULTIPROCESSOR",)
     _call(driver.cuInit, 0)
     kinds = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
     return [_call(driver.cuDeviceGetAttribute, kind, 0) for kind in kinds]

@@ -57,4 +57,6 @@ def _libdevice(texts: Sequence[str]) -> list[bytes]:
     try:
         return [Path(find_bitcode_lib("device")).read_bytes()]
     except BitcodeLibNotFoundError as error:
-        raise Unsupported("the lack of NVIDIA's libdevice, which the extra `cuda` brings") from error
+        raise Unsupported(
+            "the lack of NVIDIA's libdevice, which the extra `cuda` brings"
+        ) from error

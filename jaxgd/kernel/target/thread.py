@@ -4,7 +4,7 @@ A thread has one row, so nothing varies and every branch is its own. Its arrays 
 which the GPU interleaves with its neighbours', and LLVM keeps the small ones in registers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from jaxgd.kernel.graph import Node
 from jaxgd.kernel.target.instructions import Lanes
 from jaxgd.kernel.target.machine import layout_of
 from jaxgd.kernel.target.source import Source
-from jaxgd.kernel.target.steps import Step, Sweep
+from jaxgd.kernel.target.steps import Plan, Step, Sweep
 from jaxgd.kernel.target.storage import Place, Storage
 
 ENTRY = "jaxgd_threads"
@@ -73,20 +73,25 @@ class _ThreadSource(Source):
         notes = ['!0 = !{!"llvm.loop.unroll.full"}', '!1 = !{!"llvm.loop.unroll.disable"}']
         return "\n".join([*self.declarations.values(), head, *self.lines, "}", *notes])
 
+    def of_buffers(self, name: str, plan: Plan, storage: Storage) -> str:
+        self.indexed = {storage.places[space] for space in _indexed(plan.body, frozenset())}
+        return super().of_buffers(name, plan, storage)
+
     def allocate(self, storage: Storage) -> dict[Place, str]:
-        """Small arrays lie apart, or one that is indexed at run time would keep all in memory."""
-        offsets, _ = storage.offsets(self._packed_bytes)
-        total = max((at + self._packed_bytes(p.spaces[0]) for p, at in offsets.items()), default=0)
+        """Arrays that can lie in registers are made apart. The others share memory."""
+
+        def packed_bytes(space: Step) -> int:
+            is_packed = space.size > TUNE["own"] or storage.places[space] in self.indexed
+            return self.lanes.bytes_of(space) * is_packed
+
+        offsets, total = storage.offsets(packed_bytes)
         packed = self._on_stack(total)
         return {
             place: self.put(f"getelementptr inbounds i8, ptr {packed}, i64 {offset}")
-            if self._packed_bytes(place.spaces[0])
+            if packed_bytes(place.spaces[0])
             else self._on_stack(self.lanes.bytes_of(place.spaces[0]))
             for place, offset in offsets.items()
         }
-
-    def _packed_bytes(self, space: Step) -> int:
-        return self.lanes.bytes_of(space) * (space.size > TUNE["own"])
 
     def _on_stack(self, length: int) -> str:
         return self.put(f"alloca [{length} x i8], align 16")
@@ -107,7 +112,7 @@ class _ThreadSource(Source):
 
     def _sweep(self, sweep: Sweep) -> None:
         super()._sweep(sweep)
-        if sweep.length <= 64 and sweep.length * _written_out(sweep.body) <= TUNE["unroll"]:
+        if _is_unrolled(sweep):
             name = f"!{2 + next(self.counter)}"
             self.declarations[name] = f"{name} = distinct !{{{name}, !0}}"
             self.lines[-2] += f", !llvm.loop {name}"
@@ -156,6 +161,23 @@ class _ThreadSource(Source):
         self.names.update(zip(spaces, (to, source), strict=True))
         self.move(*spaces)
         return to
+
+
+def _is_unrolled(sweep: Sweep) -> bool:
+    return sweep.length <= TUNE["own"] and sweep.length * _written_out(sweep.body) <= TUNE["unroll"]
+
+
+def _indexed(body: list[Step], known: frozenset[Step]) -> Iterator[Step]:
+    """The spaces that are reached by an index which is `known` only at run time."""
+    for step in body:
+        if step.op in ("sweep", "loop"):
+            is_unrolled = step.op == "sweep" and _is_unrolled(step.data)
+            yield from _indexed(
+                step.data.body, known | {step.data.counter} if is_unrolled else known
+            )
+        for access in filter(None, (step, step.then)):
+            if access.op in ("load", "store") and any(t not in known for t, _ in access.data.terms):
+                yield access.args[0]
 
 
 def _written_out(body: list[Step]) -> int:

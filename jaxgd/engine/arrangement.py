@@ -22,7 +22,7 @@ _GPU_BYTES = 2**31
 _GPU_WIDEST = 2**18
 _GPU_BUSY = 2**22  # operations in a tick, below which launching its kernels takes longer
 _NARROWING = 16
-TUNE = {"ticks": 8, "options": {}}
+_GPU_TICKS = 8  # between tests on the host; a plain rule's are cheaper, and it gets more
 
 
 class Arrangement(NamedTuple):
@@ -64,7 +64,7 @@ def _wide(job: Job, size: int, itemsize: int, starts: int) -> Arrangement:
         return Arrangement(1, 1, on_cpu=False)
     work = width * _tick_operations(job, size)
     narrow = width // _NARROWING if work > _GPU_BUSY and width >= 2 * _NARROWING else 0
-    ticks = TUNE["ticks"] if method.safeguarded else 4 * TUNE["ticks"]
+    ticks = _GPU_TICKS if method.safeguarded else 4 * _GPU_TICKS
     return Arrangement(width, 1 if kind.iterates else ticks, False, narrow)
 
 
@@ -104,7 +104,7 @@ def _lanes_first(job: Job, starts: int, lane: _Lane) -> int:
 
 def compiler_options(job: Job, size: int, platform: str) -> dict[str, Any]:
     if platform != "cpu":
-        return TUNE["options"]
+        return {}
     # LLVM's level 3 is slow, and pays only by unrolling longer sums. At level 1, a start's
     # rounding would depend on its lane.
     level = 2 if max(size, traits(job.outline.objective).largest) <= _SHORT_SUMS else 3

@@ -13,7 +13,8 @@ from jaxgd.kernel.target.ptx import LIBRARY, ptx_of
 from jaxgd.kernel.target.thread import ENTRY
 
 _STACK_SHARE = 8  # of the card's memory; by default JAX leaves a quarter
-TUNE = {"warps": 64, "spread": 4, "block": 32}
+_WARP = 32  # threads, which make one block
+_FEWEST_WARPS, _MOST_WARPS = 4, 64  # for each processor
 
 
 class Card:
@@ -39,8 +40,8 @@ class Card:
         """On XLA's stream, without waiting. Few rows are spread over many warps."""
         addresses = np.array([b.__cuda_array_interface__["data"][0] for b in buffers], np.uint64)
         arguments = addresses.ctypes.data + 8 * np.arange(len(buffers), dtype=np.uint64)
-        threads = min(-(-rows // (self.processors * TUNE["spread"])), TUNE["block"])
-        blocks = min(-(-rows // threads), self.processors * TUNE["warps"] * 32 // TUNE["block"])
+        threads = min(-(-rows // (self.processors * _FEWEST_WARPS)), _WARP)
+        blocks = min(-(-rows // threads), self.processors * _MOST_WARPS)
         shape = (blocks, 1, 1, threads, 1, 1)
         _call(
             driver.cuLaunchKernel, self.kernel, *shape, 0, context.stream, arguments.ctypes.data, 0

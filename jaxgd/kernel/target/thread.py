@@ -23,7 +23,11 @@ ONE_LANE = Lanes(1, 32)
 STAGED_BYTES = 2**11
 """A row of up to this size is copied to the thread's stack. A longer one is used where it lies."""
 
-TUNE = {"unroll": 400, "own": 128, "inline": 20000}
+# Only unrolled loops let arrays lie in registers, but NVIDIA's assembler is slow on long code.
+_MOST_IN_REGISTERS = 128  # elements of one array
+_MOST_UNROLLED = 400  # steps of one loop
+_MOST_INLINED = 20_000  # lines of one function
+_STEPS_OF_A_CALL = 25
 
 
 class Tables(NamedTuple):
@@ -68,9 +72,9 @@ class _ThreadSource(Source):
 
     def module(self, name: str, result: str, parameters: list[str]) -> str:
         flush = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
-        inline = "alwaysinline" if len(self.lines) < TUNE["inline"] and name != ENTRY else ""
+        inline = "alwaysinline" if len(self.lines) < _MOST_INLINED and name != ENTRY else ""
         head = f"define {result} @{name}({', '.join(parameters)}) nounwind {inline} {flush} {{"
-        notes = ['!0 = !{!"llvm.loop.unroll.full"}', '!1 = !{!"llvm.loop.unroll.disable"}']
+        notes = ['!0 = !{!"llvm.loop.unroll.full"}']
         return "\n".join([*self.declarations.values(), head, *self.lines, "}", *notes])
 
     def of_buffers(self, name: str, plan: Plan, storage: Storage) -> str:
@@ -81,7 +85,7 @@ class _ThreadSource(Source):
         """Arrays that can lie in registers are made apart. The others share memory."""
 
         def packed_bytes(space: Step) -> int:
-            is_packed = space.size > TUNE["own"] or storage.places[space] in self.indexed
+            is_packed = space.size > _MOST_IN_REGISTERS or storage.places[space] in self.indexed
             return self.lanes.bytes_of(space) * is_packed
 
         offsets, total = storage.offsets(packed_bytes)
@@ -164,7 +168,8 @@ class _ThreadSource(Source):
 
 
 def _is_unrolled(sweep: Sweep) -> bool:
-    return sweep.length <= TUNE["own"] and sweep.length * _written_out(sweep.body) <= TUNE["unroll"]
+    steps = sweep.length * _written_out(sweep.body)
+    return sweep.length <= _MOST_IN_REGISTERS and steps <= _MOST_UNROLLED
 
 
 def _indexed(body: list[Step], known: frozenset[Step]) -> Iterator[Step]:
@@ -189,5 +194,5 @@ def _written_out(body: list[Step]) -> int:
         elif step.op == "loop":
             total += _written_out(step.data.body)
         else:
-            total += 25 if step.op == "apply" else 1
+            total += _STEPS_OF_A_CALL if step.op == "apply" else 1
     return total

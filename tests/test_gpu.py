@@ -80,7 +80,7 @@ def test_each_method_agrees_with_the_cpu_and_assembles(name, gpu, monkeypatch, t
     monkeypatch.setattr(
         kernel.Threads, "load", lambda self: (texts.append(self.texts(ptx.LIBRARY)), load(self))
     )
-    runs = jaxgd.multistart(BOWL, STARTS, **options)
+    runs = jaxgd.multistart(BOWL, STARTS, backend="kernel", **options)
     assert runs.backend == "kernel"
     assert_alike(runs, expected)
 
@@ -93,7 +93,9 @@ def test_each_method_agrees_with_the_cpu_and_assembles(name, gpu, monkeypatch, t
 
 def test_the_kernel_under_jit_vmap_and_grad(gpu, dtype):
     def least(shift, start):
-        return jaxgd.minimize(lambda x, s: rosenbrock(x - s), start, args=(shift,))
+        return jaxgd.minimize(
+            lambda x, s: rosenbrock(x - s), start, args=(shift,), backend="kernel"
+        )
 
     gpu()
     shifts, starts = np.linspace(0, 1, 70, dtype=dtype), STARTS[:, :2].astype(dtype)
@@ -111,6 +113,7 @@ def test_blocks_are_joined_on_the_device_or_in_a_checkpoint(gpu, monkeypatch, tm
     starts, options = 4 * STARTS[:, :2], {"args": (Each([7.0, 8.0, 9.0]),)}
     expected = on_cpu(f, starts, **options)
     gpu()
+    options["backend"] = "kernel"
     monkeypatch.setattr(blocks, "block_capacity", lambda *_: 64)
     assert_alike(jaxgd.multistart(f, starts, checkpoint=tmp_path, **options), expected)
     monkeypatch.delattr(blocks, "HostStore")

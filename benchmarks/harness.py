@@ -133,11 +133,12 @@ class Report:
 
     def __init__(self, description, sections, add_options=lambda parser: None):
         parser = argparse.ArgumentParser(description=description)
-        parser.add_argument(
-            "sections", nargs="*", help=f"any of {', '.join(sections)}; all by default"
-        )
         parser.add_argument("--json", help="save the tables to this file")
-        parser.add_argument("--float32", action="store_true", help="in place of float64")
+        parser.set_defaults(sections=[], float32=False)
+        if sections:
+            listed = f"any of {', '.join(sections)}; all by default"
+            parser.add_argument("sections", nargs="*", help=listed)
+            parser.add_argument("--float32", action="store_true", help="in place of float64")
         add_options(parser)
         self.options, self.sections, self.tables = parser.parse_args(), sections, {}
         if unknown := set(self.options.sections) - set(sections):

@@ -138,21 +138,22 @@ def _solve(
     )
     objective = read_objective(f, layout, carried, args, has_aux, maximize)
     task = _task(objective, layout, box, method, stop)
+    is_eager = not (is_traced((flat_starts, task)) or is_staged())
+    placement = place(devices, jax.tree.leaves((starts, task)) if is_eager else [])
+    task = placement.gathered(task)
     problems = count_problems((task, flat_starts))
     grid = Grid((problems or 1, flat_starts.values.shape[-2] if STARTS in flat_starts.axes else 1))
     job, arrays = Job.of(task, history=int(task.max_steps) + 1 if history else 0)
     _check_size(job, grid, layout)
 
-    if is_traced((flat_starts.values, arrays)) or is_staged():
+    if not is_eager:
         if progress or checkpoint is not None:
             raise TypeError(
                 "progress and checkpoint are eager only, and multistart was called under jit, "
                 "vmap or grad. Drop them, or call it outside the transformed function."
             )
-        placement = place(devices, [])
         ends, on_kernel = solve_traced(job, grid, flat_starts, arrays, placement, backend)
     else:
-        placement = place(devices, [*jax.tree.leaves(starts), *arrays])
         observers: list[Observer] = []
         if checkpoint is not None:
             options = {

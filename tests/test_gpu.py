@@ -102,7 +102,10 @@ def test_the_kernel_under_jit_vmap_and_grad(gpu, dtype):
     runs = jax.jit(jax.vmap(least))(shifts, starts)
     assert runs.backend == "kernel" and runs.converged.all()
     assert_allclose(runs.x - shifts[:, None], 1, atol=1e-3)
-    assert_array_equal(jax.vmap(least)(shifts, starts).x, runs.x)
+    with jax.debug_nans():  # the padding of a block is not left as it was found
+        assert_array_equal(jax.vmap(least)(shifts, starts).x, runs.x)
+    with pytest.raises(ValueError, match="cannot be exported"):
+        jax.export.export(jax.jit(lambda s: least(s, starts[0]).x))(shifts[0])
     assert_allclose(jax.grad(lambda s: least(s, starts[0]).x[1])(shifts[1]), 1, rtol=1e-3)
 
 
@@ -211,6 +214,26 @@ def test_the_pool_stays_within_its_memory(function, gpu, monkeypatch):
     shapes = [jax.ShapeDtypeStruct(shape, float) for shape in ((4, 5000), (50_000, 2))]
     needed = jax.jit(function).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
     assert arrangement._GPU_BYTES / 16 < needed < 1.2 * arrangement._GPU_BYTES
+
+
+@pytest.mark.parametrize("where", ["another device", "a mesh"])
+def test_data_that_lies_elsewhere(where, gpu):
+    def f(x, data):
+        return jnp.sum(jnp.cosh(x - jnp.mean(data))), x * jnp.mean(data)
+
+    def solve_with(data):
+        return jaxgd.multistart(f, STARTS[:5, :2], args=(data,), has_aux=True, **options)
+
+    cpus, options = jax.devices("cpu"), {}
+    if where == "a mesh":
+        place = jax.NamedSharding(jax.sharding.Mesh(cpus, ("rows",)), jax.P("rows"))
+    else:
+        place, options["devices"] = cpus[3], cpus[1:2]
+    data = jax.device_put(np.arange(4.0), place)
+    assert_allclose(jax.grad(lambda data: solve_with(data).best.x[0])(data), 1 / 4)
+    gpu()
+    options["backend"] = "kernel"
+    assert_allclose(solve_with(data).aux, 1.5**2)
 
 
 def test_results_lie_on_the_device_of_the_starts():

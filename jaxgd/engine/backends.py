@@ -110,8 +110,8 @@ def _build(
             kernels = Threads(job, types, size, dtype, x64)
         if kernels.scratch_bytes > (most := _MOST_SCRATCH_BYTES[platform]):
             return (
-                f"its size: it needs {kernels.scratch_bytes >> 10:,} KiB for each thread, "
-                f"and the limit is {most >> 10:,}"
+                f"its size: it needs {kernels.scratch_bytes:,} bytes for each thread, "
+                f"and the limit is {most:,}"
             )
         if isinstance(kernels, Threads):
             kernels.kernel.load()

@@ -63,7 +63,7 @@ class Threads:
     def __call__(
         self, shared: Sequence[Any], inputs: Sequence[tuple[Any, Any]], count: Any, length: int
     ) -> PyTree:
-        """Tables of `length` rows, of which the first `count` are meant. All are flat lists.
+        """Tables of `length` rows, which are zero beyond the first `count`. All are flat lists.
 
         Args:
             inputs: for each, a table, and the place of each row in it.
@@ -82,4 +82,9 @@ class Threads:
 
         aliases = {len(read): 0}
         call = buffer_callback(launch, [counter, *tables], input_output_aliases=aliases)
-        return jax.tree.unflatten(structure, call(*read, counter)[1:])
+        is_written = jnp.arange(length, dtype=jnp.int32) < count
+        written = [
+            jnp.where(jnp.expand_dims(is_written, range(1, t.ndim)), t, jnp.zeros((), t.dtype))
+            for t in call(*read, counter)[1:]
+        ]
+        return jax.tree.unflatten(structure, written)

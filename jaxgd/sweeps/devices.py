@@ -13,7 +13,7 @@ import threadpoolctl
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxgd.trees import PyTree, home_of, is_staged
+from jaxgd.trees import PyTree, home_of, is_staged, is_traced
 
 type Devices = tuple[Any, ...]
 
@@ -35,6 +35,15 @@ class Placement(NamedTuple):
     devices: Devices
     platform: str
     home: Any  # the device that results are committed to, or None
+    meets_mesh: bool = False  # some input lies on several devices
+
+    def gathered(self, tree: PyTree) -> PyTree:
+        """With nothing committed to another device than the results are."""
+        if self.home is None or is_staged():
+            return tree
+        return jax.tree.map(
+            lambda a: jax.device_put(a, self.home) if is_traced(a) or home_of(a) else a, tree
+        )
 
     def has_room(self, tree: PyTree) -> bool:
         """Whether these arrays would leave most of an accelerator's memory free."""
@@ -44,7 +53,8 @@ class Placement(NamedTuple):
 
     def keeps(self, ends: PyTree) -> bool:
         """Whether these ends can stay where they are made."""
-        return self.platform != "cpu" and len(self.devices) == 1 and self.has_room(ends)
+        is_alone = len(self.devices) == 1 and not self.meets_mesh
+        return self.platform != "cpu" and is_alone and self.has_room(ends)
 
 
 def place(devices: Devices | None, arrays: list[Any]) -> Placement:
@@ -55,7 +65,9 @@ def place(devices: Devices | None, arrays: list[Any]) -> Placement:
     if not (devices or home or isinstance(default, jax.Device)):
         default = jax.local_devices(backend=default)[0]
     devices = devices or (home or default,)
-    return Placement(devices, devices[0].platform, home)
+    # Only results that are committed to no device can be used together with arrays on a mesh.
+    meets_mesh = any(home_of(a) and len(a.sharding.device_set) > 1 for a in arrays)
+    return Placement(devices, devices[0].platform, None if meets_mesh else home, meets_mesh)
 
 
 @functools.cache

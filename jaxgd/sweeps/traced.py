@@ -88,7 +88,9 @@ def _lowering(platform: str, context: Any, *inputs: Any, **options: Any) -> Any:
     # A call back into Python cannot be exported.
     module = context.module_context
     stands_alone = module.lowering_parameters.for_export or len(module.platforms) > 1
-    if stands_alone and options["backend"] is None:
+    if stands_alone:
+        if options["backend"] == "kernel":
+            raise ValueError('backend="kernel" cannot be exported. Leave backend=None for XLA.')
         options["backend"] = "xla"
     lowered = functools.partial(_lowered, platform=platform)
     return mlir.lower_fun(lowered)(context, *inputs, **options)

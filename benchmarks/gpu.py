@@ -3,12 +3,13 @@
 Each objective and dtype has a process. They compile side by side, and then are timed one by one.
 """
 
+import contextlib
 import functools
 import itertools
 import multiprocessing
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -23,8 +24,9 @@ OWN = (*BACKENDS, JITTED)
 NAMED = {case.name: case for case in CASES}
 USUAL = ["Himmelblau", "Rosenbrock 10", "spin ring 16", "Lennard-Jones 21"]
 PEER_STARTS = 10**6  # a peer would take more in chunks of this size, at the same rate
-BLOCK_STARTS = 2**21  # jaxgd compiles nothing large for more
+BLOCK_STARTS = 2**20 + 1  # jaxgd compiles nothing large for more
 MOST_SECONDS = 4  # a call that would take longer keeps the rate of the one before
+PATIENCE = 60  # seconds for one row
 
 
 def add_options(parser):
@@ -84,7 +86,8 @@ def race(case, counts, solvers):
         for name, versions in solvers.items():
             solve, taken = versions[number]
             if name not in last or expected_seconds(taken, *last[name][:2]) < MOST_SECONDS:
-                timing = measure(functools.partial(solve, starts[:taken]), repeats=5)
+                call = functools.partial(solve, starts[:taken])
+                timing = measure(call, repeats=5, is_compiled=name not in BACKENDS)
                 last[name] = taken, timing.warm, share_solved(case.f, timing.output)
                 del timing
             taken, seconds, share = last[name]
@@ -101,29 +104,39 @@ def expected_seconds(count, earlier_count, seconds):
     return seconds * count / max(earlier_count, filled) if count > filled else 0
 
 
-def work(name, dtype, counts, all_compiled, turn):
+def work(name, dtype, counts, pipe):
     jax.config.update("jax_enable_x64", dtype == "float64")
     case, label = NAMED[name], {"objective": name, "dtype": dtype}
-    try:
-        solvers = compile_all(case, counts, dtype)
-        checks = [label | row for row in check(case, counts[0])]
-    finally:
-        all_compiled.wait()
-    with turn:
-        return checks, [label | row for row in race(case, counts, solvers)]
+    solvers = compile_all(case, counts, dtype)
+    pipe.send([label | row for row in check(case, counts[0])])
+    pipe.recv()  # its turn to be timed
+    for row in race(case, counts, solvers):
+        pipe.send(label | row)
 
 
 def results(options):
-    """Those of each objective and dtype, as they come."""
-    jobs = list(itertools.product(options.objectives, ["float32", "float64"]))
-    context, width = multiprocessing.get_context("spawn"), max(os.cpu_count() // 2, 1)
-    with context.Manager() as manager:
-        for wave in (jobs[first : first + width] for first in range(0, len(jobs), width)):
-            shared = options.starts, manager.Barrier(len(wave)), manager.Lock()
-            # A process that ends gives its memory back to the card.
-            with ProcessPoolExecutor(len(wave), context, max_tasks_per_child=1) as pool:
-                for future in as_completed([pool.submit(work, *job, *shared) for job in wave]):
-                    yield future.result()
+    """The name of a table and a row of it, as they come."""
+    jobs = itertools.product(options.objectives, ["float32", "float64"])
+    context = multiprocessing.get_context("spawn")
+    for wave in itertools.batched(jobs, max(os.cpu_count() // 2, 1)):
+        workers = {}
+        for job in wave:
+            pipe, far_end = context.Pipe()
+            arguments = *job, options.starts, far_end
+            workers[pipe] = context.Process(target=work, args=arguments, daemon=True)
+            workers[pipe].start()
+            far_end.close()
+        yield from (("check", row) for pipe in workers for row in pipe.recv())
+        for pipe, worker in workers.items():
+            pipe.send("go")
+            with contextlib.suppress(EOFError):  # it ran out of memory, and has said so
+                for _ in options.starts:
+                    if not pipe.poll(PATIENCE):
+                        print(f"A row was left out after {PATIENCE} s.", file=sys.stderr)
+                        break
+                    yield "race", pipe.recv()
+            worker.kill()  # which gives its memory back to the card
+            worker.join()
 
 
 def main():
@@ -131,9 +144,8 @@ def main():
     report = Report(__doc__, {}, add_options)
     del report.setting["dtype"]
     checks, races = report.tables["check"], report.tables["race"] = [], []
-    for checked, raced in results(report.options):
-        checks += checked
-        races += raced
+    for table, row in results(report.options):
+        report.tables[table].append(row)
         report.save()
     report.print_setting()
     report.table("check", "against the CPU's answers.", checks[:])

@@ -30,8 +30,8 @@ class Timing(NamedTuple):
     share: float = 1.0  # of the starts that are solved
 
 
-def measure(call, repeats=9):
-    """The median of warm calls."""
+def measure(call, repeats=9, is_compiled=False):
+    """The median of warm calls. A slow call that `is_compiled` ahead needs no warming."""
 
     def once():
         began = time.perf_counter()
@@ -39,7 +39,7 @@ def measure(call, repeats=9):
         return time.perf_counter() - began, output
 
     first, output = once()
-    seconds = [once()[0]]
+    seconds = [first if is_compiled and first > SLOW_SECONDS else once()[0]]
     while len(seconds) < repeats and seconds[0] < SLOW_SECONDS:
         seconds.append(once()[0])
     warm = statistics.median(seconds)

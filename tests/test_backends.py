@@ -56,7 +56,8 @@ def test_steps_with_no_tests_end_where_tested_ones_do(method):
 @pytest.mark.parametrize("case", [AS_WRITTEN[n] for n in (0, 4, 6)], ids=lambda case: case.name)
 def test_objectives_as_users_write_them(case, dtype):
     runs = jaxgd.multistart(case.f, case.starts(32))
-    assert runs.backend == "kernel" and runs.converged.mean() > 0.9
+    assert runs.converged.mean() > 0.9
+    assert runs.backend == "kernel" or jax.default_backend() == "gpu"  # whose stacks are short
     values, grads = jax.jit(jax.vmap(jax.value_and_grad(case.f)))(runs.x[runs.converged])
     eps = np.finfo(dtype).eps
     assert_allclose(values, runs.value[runs.converged], 100 * eps, 100 * eps)
@@ -155,5 +156,5 @@ def test_a_few_starts_and_an_export_stay_inside_the_compiled_program():
 
     assert "callback" in jax.jit(solve).lower(STARTS[:, :2]).as_text()
     assert "callback" not in jax.jit(solve).lower(STARTS[:3, :2]).as_text()
-    exported = jax.export.export(jax.jit(solve))(STARTS[:, :2])
+    exported = jax.export.export(jax.jit(solve), platforms=["cpu"])(STARTS[:, :2])
     assert_allclose(exported.call(STARTS[:, :2]), solve(STARTS[:, :2]), atol=1e-9)

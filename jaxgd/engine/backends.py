@@ -23,7 +23,7 @@ _MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128
 _MOST_PRODUCTS = 1_000_000  # in one Hessian
 _MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
-_MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**15}  # for each thread
+_MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**16}  # for each thread
 _WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
 _FEW_RUNS, _SHORT_CODE = 16, 200  # equations
 
@@ -50,10 +50,10 @@ def kernels_for(
     """
     kind, size = traits(job.outline.objective), starts.shape[-1]
     # Leaving a compiled program for the kernel costs more than a few starts do.
-    is_brief = is_compiled and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
-    # A GPU's kernel must be asked for, until it has been measured on a card.
-    is_usual = platform == "cpu" and not is_brief and size <= _MOST_VARIABLES
-    if backend == "xla" or (backend is None and not is_usual):
+    is_brief = (
+        is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
+    )
+    if backend == "xla" or (backend is None and (is_brief or size > _MOST_VARIABLES)):
         return None
     types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
     dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
@@ -70,11 +70,13 @@ def kernels_for(
         )
     is_large = kind.all_operations > _MOST_OPERATIONS
     is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
+    # A few threads leave a GPU idle, while XLA spreads one evaluation over all of it.
+    is_large |= platform == "gpu" and kind.operations > _WORTH_A_CALL and runs < _MANY_RUNS
     if not is_large and not isinstance(built := build(None), str):
         return built
     is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular
     is_bulky = job.outline.objective.output_size * size > _MOST_ANSWERED
-    if is_compiled or is_bulky or (is_cheap and runs > _MANY_RUNS):
+    if is_compiled or platform != "cpu" or is_bulky or (is_cheap and runs > _MANY_RUNS):
         return None
     built = build(arrange_packet(job, size, dtype.itemsize, runs))
     return built if isinstance(built, Kernels) else None

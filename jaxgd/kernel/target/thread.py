@@ -169,7 +169,12 @@ class _ThreadSource(Source):
 
 def _is_unrolled(sweep: Sweep) -> bool:
     steps = sweep.length * _written_out(sweep.body)
-    return sweep.length <= _MOST_IN_REGISTERS and steps <= _MOST_UNROLLED
+    return _turns(sweep) <= _MOST_IN_REGISTERS and steps <= _MOST_UNROLLED
+
+
+def _turns(sweep: Sweep) -> int:
+    inner = (_turns(step.data) for step in sweep.body if step.op == "sweep")
+    return sweep.length * max(inner, default=1)
 
 
 def _indexed(body: list[Step], known: frozenset[Step]) -> Iterator[Step]:

@@ -28,7 +28,6 @@ class Run(NamedTuple):
     milestones: Array
     falls: Array
     next_milestone: Array  # a count of steps
-    retraced: Array
     steps: Array
     last_step: Array
     evaluations: Array
@@ -62,8 +61,7 @@ def begin(task: Task, record: Record) -> Run:
         travel=record.travel,
         milestones=record.milestones,
         falls=record.falls,
-        next_milestone=_milestone_after(record.steps, record.retraced),
-        retraced=record.retraced,
+        next_milestone=_milestone_after(record.steps),
         steps=record.steps,
         last_step=record.steps + (jnp.minimum(left, task.lap) if task.lap else left),
         evaluations=record.evaluations,
@@ -135,14 +133,14 @@ def tick(task: Task, run: Run, trial: Point) -> Run:
     )
 
 
-def _milestone_after(steps: Array, first: Array) -> Array:
-    return steps + ((steps - first) >> 1) + 1
+def _milestone_after(steps: Array) -> Array:
+    return steps + (steps >> 1) + 1
 
 
 def _past_milestones(run: Run, x: Array, steps: Array, decrease: Array) -> Run:
     now = run.milestones, run.falls + decrease, run.next_milestone
     falls = jnp.stack([now[1][1], jnp.zeros_like(decrease)])
-    passed = jnp.stack([run.milestones[1], x]), falls, _milestone_after(steps, run.retraced)
+    passed = jnp.stack([run.milestones[1], x]), falls, _milestone_after(steps)
     milestones, falls, following = select(steps >= run.next_milestone, passed, now)
     return run._replace(milestones=milestones, falls=falls, next_milestone=following)
 

@@ -29,7 +29,6 @@ class Record(NamedTuple):
     travel: Any
     milestones: Any  # two earlier iterates; the older is from about halfway through the steps
     falls: Any  # of the value since each
-    retraced: Any  # the count of steps when it went back to the older one, or zero
     units: Any  # zero until they are known
     least_rank: Any
     earlier: Any
@@ -74,7 +73,7 @@ def open_ledger(job: Job, starts: Any, xp: Any, within: "Ends | None" = None) ->
         **dict.fromkeys(("travel", "units", "accuracy"), np.zeros((1, size), starts.dtype)),
         **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
         **dict.fromkeys(
-            ("steps", "evaluations", "status", "rounds", "ending", "least_rank", "retraced"), whole
+            ("steps", "evaluations", "status", "rounds", "ending", "least_rank"), whole
         ),
         **dict.fromkeys(("degenerate", "singular"), whole > 0),
         "phase": np.int32(first_phase(job)),

@@ -95,7 +95,6 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     return done._replace(
         least_rank=jnp.where(is_faint | ran_on, rank_of(case) + 1, case.end.least_rank),
         earlier=jnp.where(retraces, case.value, record.earlier),
-        retraced=jnp.where(retraces, record.steps, record.retraced),
         milestones=jnp.where(retraces, record.milestones[0], record.milestones),
         phase=jnp.where(again, jnp.int32(Phase.DESCEND), done.phase),
         rounds=record.rounds + again,

@@ -35,9 +35,12 @@ _LEVEL = (Way.STRAIGHT, Way.CURVED, Way.BLOCKED)
 _FIRM = _pairs((Way.RISES, Way.RISES), (Way.RISES, Way.BOUND))
 _CONTINUUM = _pairs(
     *itertools.product((*_LEVEL, Way.BOUND), repeat=2),
-    *((Way.LOST, way) for way in (Way.CURVED, Way.BLOCKED, Way.LOST)),
+    *((Way.LOST, way) for way in (Way.CURVED, Way.LOST)),
 )
-_ONE_SIDED = _pairs(*itertools.product(_LEVEL, (Way.RISES, Way.ROUGH)), (Way.STRAIGHT, Way.LOST))
+_ONE_SIDED = _pairs(
+    *itertools.product(_LEVEL, (Way.RISES, Way.ROUGH)),
+    *((Way.LOST, way) for way in (Way.STRAIGHT, Way.BLOCKED)),
+)
 
 
 def outcome_of(first: Array, second: Array) -> tuple[Array, ...]:

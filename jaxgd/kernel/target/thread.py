@@ -169,12 +169,7 @@ class _ThreadSource(Source):
 
 def _is_unrolled(sweep: Sweep) -> bool:
     steps = sweep.length * _written_out(sweep.body)
-    return _turns(sweep) <= _MOST_IN_REGISTERS and steps <= _MOST_UNROLLED
-
-
-def _turns(sweep: Sweep) -> int:
-    inner = (_turns(step.data) for step in sweep.body if step.op == "sweep")
-    return sweep.length * max(inner, default=1)
+    return sweep.length <= _MOST_IN_REGISTERS and steps <= _MOST_UNROLLED
 
 
 def _indexed(body: list[Step], known: frozenset[Step]) -> Iterator[Step]:

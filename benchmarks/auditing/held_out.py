@@ -1,266 +1,345 @@
-"""More functions that researchers minimise. They are for measuring jaxgd, never for tuning it."""
+"""Functions that played no part in jaxgd's development. A model wrote them without running it."""
 
 import numpy as np
 
 from auditing.bases import Base, random
 
-T = np.linspace(0.2, 6, 32)
-PLASMA = 3 * (np.exp(-0.35 * T) - np.exp(-1.8 * T)) + 0.04 * random(201, 32)
-TRACE = 1.6 * np.exp(-2 * (T - 2.2) ** 2) + np.exp(-((T - 3.8) ** 2)) + 0.2 + 0.03 * random(202, 32)
-BIOMASS = 2.5 * np.exp(-np.exp(1.1 * (2.3 - T))) + 0.06 * random(203, 32)
-NIGHTS = np.sort(np.random.default_rng(204).uniform(-3, 3, 28))
-VELOCITIES = 1.2 * np.sin(2.6 * NIGHTS + 0.5) + 0.3 + 0.2 * random(205, 28)
-LOG_SIZES, LOG_TOKENS = np.random.default_rng(206).uniform(-2, 2, (2, 30))
-LOG_LOSSES = np.log(1 + 0.8 * np.exp(-0.6 * LOG_SIZES) + 0.5 * np.exp(-0.9 * LOG_TOKENS))
-LOG_LOSSES += 0.01 * random(207, 30)
-OMEGA = np.geomspace(0.03, 30, 16)
-IMPEDANCES = 0.4 + 2 / (1 + (0.7j * OMEGA) ** 0.8) + 0.02 * random(208, 16, 2) @ [1, 1j]
+LOG_VOLUMES = np.linspace(-0.5, 0.6, 14)
+MATURITIES = np.array([0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30])
+WAVENUMBERS = np.linspace(2, 4.5, 24)
 
 
-def absorption(y, xp):
-    """Bateman's curve, with the logarithms of the two rates."""
-    return y[0] * (xp.exp(-xp.exp(y[1]) * T) - xp.exp(-xp.exp(y[2]) * T)) - PLASMA
+def birch_murnaghan(y, xp):
+    """Energies of a crystal, from its least energy, log volume, stiffness and anharmonicity."""
+    strains = xp.exp(2 / 3 * (y[1] - LOG_VOLUMES)) - 1
+    return y[0] + y[2] * strains**2 * (1 + y[3] * strains)
 
 
-def chromatogram(y, xp):
-    heights, centres, log_widths = y[:6].reshape(3, 2, 1)
-    offsets = (T - centres) * xp.exp(-log_widths)
-    return xp.sum(heights * xp.exp(-(offsets**2) / 2), axis=0) + y[6] - TRACE
+def nelson_siegel(y, xp):
+    """A yield curve, from its level, slope, hump and log rate."""
+    ages = xp.exp(y[3]) * MATURITIES
+    slopes = -xp.expm1(-ages) / ages
+    return y[0] + y[1] * slopes + y[2] * (slopes - xp.exp(-ages))
 
 
-def gompertz(y, xp):
-    return y[0] * xp.exp(-xp.exp(y[1] * (y[2] - T))) - BIOMASS
+def epidemic(y, xp):
+    """Weekly log prevalence in an SIR model, from the logarithms of two rates and of the seed."""
+    contact, recovery = xp.exp(y[:2])
+    logs, susceptible = [y[2] - 3], 1
+    for _ in range(9):
+        susceptible = susceptible * xp.exp(-contact * xp.exp(logs[-1]))
+        logs.append(logs[-1] + contact * susceptible - recovery)
+    return xp.stack(logs)
 
 
-def radial_velocity(y, xp):
-    return y[0] * xp.sin(y[3] * NIGHTS) + y[1] * xp.cos(y[3] * NIGHTS) + y[2] - VELOCITIES
+def thin_film(y, xp):
+    """The reflectance in tenths of a film on silicon, from its thickness, index and absorption."""
+    index = y[1] + 0.1j * y[2]
+    top, bottom = (1 - index) / (1 + index), (index - 3.9) / (index + 3.9)
+    echo = bottom * xp.exp(2j * index * y[0] * WAVENUMBERS)
+    amplitudes = (top + echo) / (1 + top * echo)
+    return 10 * (amplitudes.real**2 + amplitudes.imag**2)
 
 
-def scaling_law(y, xp):
-    """A floor and two power laws, fitted in logarithms."""
-    laws = xp.logaddexp(y[0] - y[1] * LOG_SIZES, y[2] - y[3] * LOG_TOKENS)
-    return xp.logaddexp(laws, y[4]) - LOG_LOSSES
+def fit(model, truth, noise, seed):
+    """The residuals of a model against noisy data of its own."""
+    exact = model(np.array(truth, float), np)
+    data = exact + noise * random(seed, len(exact))
+    return lambda y, xp: model(y, xp) - data
 
 
-def impedance(y, xp):
-    """The Cole-Cole model."""
-    miss = y[0] + y[1] / (1 + xp.exp(y[2] * (y[3] + np.log(1j * OMEGA)))) - IMPEDANCES
-    return xp.concatenate([miss.real, miss.imag])
+def clustered_returns(count):
+    returns, variance = [], 1.0
+    for shock in random(305, count):
+        returns.append(variance**0.5 * shock)
+        variance = 0.15 + 0.35 * returns[-1] ** 2 + 0.55 * variance
+    return np.array(returns)
 
 
-SIGNAL = np.repeat([-1, 1, -1, 1, -1, 1], [7, 5, 4, 8, 5, 3]) + 0.6 * random(209, 32)
-COVARIATES = np.column_stack([np.ones(40), random(210, 40, 2)])
-RETURNS = COVARIATES @ [0.3, 1, -0.6] + 0.5 * np.random.default_rng(211).standard_t(2, 40)
-CATCHES = np.random.default_rng(212).poisson(np.exp(COVARIATES @ [1, 0.4, -0.2]))
-CATCHES *= random(213, 40) > -0.4
+SQUARED_RETURNS = clustered_returns(160) ** 2
+# Row t holds the squared returns of the 20 days before day t, latest first.
+PAST = SQUARED_RETURNS[np.arange(20, 160)[:, None] - np.arange(1, 21)]
 
 
-def hidden_markov(y, xp):
-    """Two states: their means, the logits of staying in them, and one log width."""
-    stay = (1 + xp.tanh(y[2:4] / 2)) / 2
-    moves = stay[:, None] * np.eye(2) + (1 - stay[:, None]) * (1 - np.eye(2))
-    logs = -(((SIGNAL[:, None] - y[:2]) * xp.exp(-y[4])) ** 2) / 2 - y[4]
-    scales = xp.logaddexp(logs[:, 0], logs[:, 1])
-    steps, total = moves * xp.exp(logs - scales[:, None])[:, None], xp.sum(scales)
-    while len(steps) > 1:  # the forward recursion, in pairs
-        steps = xp.sum(steps[::2, :, :, None] * steps[1::2, None], axis=2)
-        norms = xp.sum(steps, axis=(1, 2), keepdims=True)
-        steps, total = steps / norms, total + xp.sum(xp.log(norms))
-    return -total / len(SIGNAL)
+def garch(y, xp):
+    """GARCH(1, 1) with a memory of 20 days: two log weights and the logit of the persistence."""
+    weights = xp.exp(y[1] - xp.logaddexp(0, -y[2]) * np.arange(20))
+    variances = xp.exp(y[0]) + PAST @ weights
+    return xp.mean(xp.log(variances) + SQUARED_RETURNS[20:] / variances)
 
 
-def student(y, xp):
-    """A regression with errors of three degrees of freedom and an unknown scale."""
-    errors = (RETURNS - COVARIATES @ y[:3]) * xp.exp(-y[3])
-    return y[3] + 2 * xp.mean(xp.log1p(errors**2 / 3))
+LOG_FREQUENCIES = np.log(np.arange(1, 97) / 16)
+PERIODOGRAM = 8 / (1 + np.exp(3 * LOG_FREQUENCIES)) + 0.5
+PERIODOGRAM *= np.random.default_rng(306).exponential(size=96)
 
 
-def zero_inflated(y, xp):
-    log_rates = COVARIATES @ y[:3]
-    counted = CATCHES * log_rates - xp.exp(log_rates)
-    logs = xp.where(CATCHES == 0, xp.logaddexp(y[3], counted), counted)
-    return xp.logaddexp(0, y[3]) - xp.mean(logs)
+def whittle(y, xp):
+    """The likelihood of a spectrum: a star's granulation, with a knee, above white noise."""
+    logs = xp.logaddexp(y[0] - xp.logaddexp(0, y[1] * (LOG_FREQUENCIES - y[2])), y[3])
+    return xp.mean(logs + PERIODOGRAM * xp.exp(-logs))
 
 
-FEATURES = random(214, 45, 2)
-RADII = np.hypot(*FEATURES.T) + 0.15 * random(215, 45)
-CLASSES = np.eye(3)[np.where(RADII < 0.9, 0, 1 + (FEATURES[:, 0] > 0))]
+FLASHES = np.array([-4.1, -1.3, -0.9, 0.2, 0.45, 0.6, 2.7, 5.2])
 
 
-def classifier(y, xp):
-    """Four softplus units and three classes, with weight decay."""
-    hidden = xp.logaddexp(0, 2 * (FEATURES @ y[:8].reshape(2, 4) + y[8:12]))
-    logits = hidden @ y[12:24].reshape(4, 3) + y[24:]
-    totals = xp.logaddexp(xp.logaddexp(logits[:, 0], logits[:, 1]), logits[:, 2])
-    return xp.mean(totals - xp.sum(CLASSES * logits, axis=1)) + 3e-3 * y @ y
+def lighthouse(y, xp):
+    """The location of a Cauchy distribution, whose likelihood has several peaks."""
+    return xp.sum(xp.log1p(((FLASHES - y[0]) / 0.3) ** 2))
 
 
-SPINS = 1 - 2 * (np.arange(32)[:, None] >> np.arange(5) & 1)
-EDGES = np.array([[0, 1, 2, 3, 4, 0], [1, 2, 3, 4, 0, 2]])
-CUTS = np.sum(1 - SPINS[:, EDGES[0]] * SPINS[:, EDGES[1]], axis=1) / 2
-HADAMARD = (-1.0) ** ((SPINS < 0).astype(int) @ (SPINS < 0).T) / 32**0.5
+TIPS = 1.0 - 2 * (np.arange(16)[:, None] >> np.arange(4) & 1)
 
 
-def qaoa(y, xp):
-    """The expected cut of a graph of five nodes, after two rounds."""
-    state = HADAMARD[0]
-    for cost, mixing in y.reshape(2, 2):
-        state = (state * xp.exp(-1j * cost * CUTS)) @ HADAMARD
-        state = (state * xp.exp(-1j * mixing * np.sum(SPINS, axis=1))) @ HADAMARD
-    return -xp.sum(CUTS * (state.real**2 + state.imag**2))
+def site_patterns(y, xp):
+    """The chances of two-state characters on the tree ((A, B), (C, D)), from log branch lengths."""
+    kept = xp.exp(-0.4 * xp.exp(y))
+    tips = TIPS * kept[:4]
+    sisters, sums = 1 + tips[:, ::2] * tips[:, 1::2], tips[:, ::2] + tips[:, 1::2]
+    return (sisters[:, 0] * sisters[:, 1] + kept[4] * kept[5] * sums[:, 0] * sums[:, 1]) / 16
 
 
-PROBES = random(216, 28, 4, 2) @ [1, 1j] / 8**0.5
-INTENSITIES = abs(PROBES @ (random(217, 4, 2) @ [0.7, 0.7j])) ** 2 + 0.02 * random(218, 28)
+SITES = np.random.default_rng(307).multinomial(900, site_patterns(0.4 * random(308, 6), np))
 
 
-def phase_retrieval(y, xp):
-    fields = PROBES @ (y[:4] + 1j * y[4:])
-    return fields.real**2 + fields.imag**2 - INTENSITIES
+def phylogeny(y, xp):
+    """The root can slide along its branch."""
+    return -SITES @ xp.log(site_patterns(y, xp)) / 90
 
 
-LIMBS = np.array([1, 0.8, 0.7, 0.5, 0.4, 0.3])
+def mortality(y, xp):
+    """Lee and Carter's log death rates, for 5 ages in 8 years. The trend has no zero or unit."""
+    return (y[:5, None] + y[5:10, None] * y[10:]).ravel()
 
 
-def snake_arm(y, xp):
-    """The miss in place and heading of a planar arm with six joints."""
-    turns = xp.cumsum(y)
-    place = [LIMBS @ xp.cos(turns) - 1.4, LIMBS @ xp.sin(turns) - 1.1]
-    return xp.stack([*place, xp.cos(turns[-1]) - 0.6, xp.sin(turns[-1]) - 0.8])
+LOG_DEATHS = mortality(np.r_[-1:1:5j, 1.2:0.4:5j, 1:-1:8j], np)
+DEATHS = np.random.default_rng(309).poisson(200 * np.exp(LOG_DEATHS)) / 200
 
 
-def distances(points, xp):
-    i, j = np.triu_indices(len(points), 1)
-    return xp.sqrt(xp.sum((points[i] - points[j]) ** 2, axis=1))
+def lee_carter(y, xp):
+    log_rates = mortality(y, xp)
+    return xp.sum(xp.exp(log_rates) - DEATHS * log_rates) / 8
 
 
-def gupta(y, xp):
-    """A cluster of nickel atoms, in bond lengths and electronvolts."""
-    stretch = distances(y.reshape(-1, 3), xp) - 1
-    i, j = np.triu_indices(len(y) // 3, 1)
-    atoms = np.arange(len(y) // 3)[:, None]
-    densities = (1.0 * (atoms == i) + (atoms == j)) @ xp.exp(-2.378 * stretch)
-    return 0.0752 * xp.sum(xp.exp(-17 * stretch)) - 1.07 * xp.sum(xp.sqrt(densities))
+def hydrogen(y, xp):
+    """The energy in eV of an orbital of four even-tempered Gaussians. Its norm is free."""
+    weights, exponents = y[:4], xp.exp(y[4]) * 4.0 ** np.arange(4)
+    sums, products = exponents[:, None] + exponents, exponents[:, None] * exponents
+    overlaps = (2 * xp.sqrt(products) / sums) ** 1.5
+    energies = overlaps * (3 * products / sums - 2 * xp.sqrt(sums / np.pi))
+    return 27.211 * (weights @ energies @ weights) / (weights @ overlaps @ weights)
 
 
-def ion_crystal(y, xp):
-    """Charges in a round, planar trap."""
-    return y @ y / 2 + xp.sum(1 / distances(y.reshape(-1, 2), xp))
+PEIERLS = np.exp(0.3j * (np.arange(8) - 3.5))
 
 
-DISSIMILARITIES = distances(random(219, 7, 3) * [1, 0.8, 0.4], np)
-RECEIVERS = np.array([[-2, -2, 0], [2, -1.8, 0.3], [2.2, 2, 0], [-1.9, 2, 0.5], [0, 0.2, 1.5]])
-RECEIVERS = np.vstack([RECEIVERS, [[0.3, -2.4, -0.4], [-2.5, 0.1, 0.2]]])
-ARRIVALS = np.linalg.norm(RECEIVERS - [0.5, -0.4, -0.8], axis=1) + 0.3 + 0.02 * random(220, 7)
+def superconductor(y, xp):
+    """The Ginzburg-Landau energy of a square in a magnetic field. The overall phase is free."""
+    order = (y[:64] + 1j * y[64:]).reshape(8, 8)
+    along, across = order[1:] - PEIERLS * order[:-1], order[:, 1:] - order[:, :-1]
+    changes = xp.concatenate([along.ravel(), across.ravel()])
+    deficits = 1 - y[:64] ** 2 - y[64:] ** 2
+    return xp.sum(changes.real**2 + changes.imag**2) + 0.3 * deficits @ deficits
 
 
-def hypocentre(y, xp):
-    """The place and time of an event, from the times at which it was heard."""
-    return xp.sqrt(xp.sum((RECEIVERS - y[:3]) ** 2, axis=1)) + y[3] - ARRIVALS
+STATIONS = np.linspace(-3, 3, 14)
 
 
-COUPLINGS = random(221, 2, 11, 11)
+def seismic_ray(y, xp):
+    """The travel time of a ray, which can pass on either side of a slow body."""
+    depths = xp.concatenate([np.array([-0.3]), y, np.array([0.4])])
+    squares = ((STATIONS[1:] + STATIONS[:-1]) ** 2 + (depths[1:] + depths[:-1]) ** 2) / 4
+    lengths = xp.sqrt(np.diff(STATIONS) ** 2 + xp.diff(depths) ** 2)
+    return lengths @ (1 + 0.8 * xp.exp(-squares))
 
 
-def xy_glass(y, xp):
-    turns = y.reshape(11, 11)
-    bonds = xp.stack([turns - xp.roll(turns, 1, axis) for axis in (0, 1)])
-    return -xp.sum(COUPLINGS * xp.cos(bonds)) / 11
+RESIDUES = np.array([1, -1, -1, 1, -1, 1, 1, -1, 1])
+FIRST, SECOND = np.triu_indices(len(RESIDUES), 2)
+AFFINITIES = (1 + RESIDUES[FIRST] + RESIDUES[SECOND] + 5 * RESIDUES[FIRST] * RESIDUES[SECOND]) / 8
+SPANS = 1.0 * ((FIRST[:, None] <= np.arange(8)) & (np.arange(8) < SECOND[:, None]))
 
 
-RATINGS = random(222, 9, 2) @ random(223, 2, 7) + 0.1 * random(224, 9, 7)
-RATED = np.nonzero(random(225, 9, 7) > -0.6)
+def protein(y, xp):
+    """Stillinger's AB model: a planar chain of nine residues, given by its bends."""
+    headings = xp.cumsum(xp.concatenate([np.zeros(1), y]))
+    pull = ((SPANS @ xp.cos(headings)) ** 2 + (SPANS @ xp.sin(headings)) ** 2) ** -3
+    return xp.sum(1 - xp.cos(y)) / 4 + 4 * pull @ (pull - AFFINITIES)
 
 
-def completion(y, xp):
-    """Factors of rank 2 for a partly known matrix. The ridge leaves one rotation free."""
-    users, items = y[:18].reshape(9, 2), y[18:].reshape(7, 2)
-    misses = xp.sum(users[RATED[0]] * items[RATED[1]], axis=1) - RATINGS[RATED]
-    return xp.concatenate([misses, 0.3 * y])
+INTERACTIONS = np.array([[0, 2.4, 0.6], [1.9, 0, 1.6], [0.3, 2.1, 0]])
+LOCAL_WEIGHTS = np.exp(-0.25 * INTERACTIONS)
+FEED = np.array([0.35, 0.45, 0.2])
 
 
-def branin(y, xp):
-    a, b = y
-    valley = b - 5.1 / (4 * np.pi**2) * a**2 + 5 / np.pi * a - 6
-    return valley**2 / 10 + (1 - 1 / (8 * np.pi)) * xp.cos(a) + 1
+def potentials(log_shares, xp):
+    """Chemical potentials in a liquid of three components, by the NRTL model."""
+    shares = xp.exp(log_shares)
+    totals = shares @ LOCAL_WEIGHTS
+    means = shares @ (INTERACTIONS * LOCAL_WEIGHTS) / totals
+    return log_shares + means + (LOCAL_WEIGHTS * (INTERACTIONS - means)) @ (shares / totals)
 
 
-def mueller_brown(y, xp):
-    a, b = y[0] - np.array([1, 0, -0.5, -1]), y[1] - np.array([0, 0.5, 1.5, 1])
-    powers = np.array([-1, -1, -6.5, 0.7]) * a**2 + np.array([0, 0, 11, 0.6]) * a * b
-    powers += np.array([-10, -10, -6.5, 0.7]) * b**2
-    return xp.sum(np.array([-2, -1, -1.7, 0.15]) * xp.exp(powers))
+TANGENT = potentials(np.log(FEED), np)
 
 
-TAG = np.array([0.25, -0.5, 0.75])
-BEACONS = TAG + np.array([[1, 0, 0], [-0.5, 1, 0], [-1, -0.5, 0], [0.5, -0.5, 0]])
+def phase_stability(y, xp):
+    """The height of the Gibbs energy above its tangent plane at the feed."""
+    log_shares = xp.concatenate([y, np.zeros(1)]) - xp.logaddexp(0, xp.logaddexp(y[0], y[1]))
+    return 10 * xp.exp(log_shares) @ (potentials(log_shares, xp) - TANGENT)
 
 
-def coplanar_beacons(y, xp):
-    """Squared ranges to a tag in the plane of the beacons, which barely show its height."""
-    return xp.sum((y - BEACONS) ** 2, axis=1) - np.sum((TAG - BEACONS) ** 2, axis=1)
+FROM, TO = np.array([[0, 1, 2, 3, 4, 5, 6, 7, 0, 2], [1, 2, 3, 4, 5, 6, 7, 0, 4, 5]])
+LAP = np.arange(8) * np.pi / 4
 
 
-TOWNS = random(226, 8, 2)
-DEMANDS = np.array([2, 0.3, 0.2, 0.4, 0.1, 0.3, 0.2, 0.3])
+def odometry(y, xp):
+    """Eight planar poses of a robot, as seen from one another."""
+    east, north, headings = y.reshape(3, 8)
+    moves = (east[TO] - east[FROM] + 1j * (north[TO] - north[FROM])) * xp.exp(-1j * headings[FROM])
+    turns = headings[TO] - headings[FROM]
+    return xp.concatenate([moves.real, moves.imag, xp.cos(turns), xp.sin(turns)])
 
 
-def depot(y, xp):
-    """Weber's problem. The first town outweighs the others, so it is the answer."""
-    return DEMANDS @ xp.sqrt(xp.sum((y - TOWNS) ** 2, axis=1))
+CORNERS = np.column_stack([np.random.default_rng(310).uniform(-1, 1, (12, 2)), np.ones(12)])
 
 
-WINS = np.random.default_rng(227).integers(1, 4, (6, 6)) * (1 - np.eye(6)) * (np.arange(6) > 0)
-LITTERS = np.random.default_rng(228).binomial(6, 0.5, 30)
-LARGER = np.sum(LITTERS[:, None] > np.arange(6), axis=0) / 30
+def homography(y, xp):
+    """The images of points in a plane. The scale of the matrix is free."""
+    images = CORNERS @ (np.eye(3) + y.reshape(3, 3))
+    return (images[:, :2] / images[:, 2:]).ravel()
 
 
-def unbeaten(y, xp):
-    """Bradley-Terry strengths, of which the last is zero. The first team never lost."""
-    strengths = xp.concatenate([y, 0 * y[:1]])
-    return xp.sum(WINS * xp.logaddexp(0, strengths - strengths[:, None])) / np.sum(WINS)
+AROUND, ALONG = np.random.default_rng(311).uniform([-2.5, -2], [2.5, 2], (30, 2)).T
+SCAN = np.column_stack([np.cos(AROUND), np.sin(AROUND), ALONG]) + 0.02 * random(312, 30, 3)
+SCAN = SCAN @ np.linalg.qr(random(313, 3, 3))[0] + [0.2, -0.3, 0.1]
 
 
-def underdispersed(y, xp):
-    """A negative binomial for counts that vary less than a Poisson's."""
-    mean, spread = np.mean(LITTERS), xp.exp(y[1])
-    own = LARGER @ xp.log1p(spread * np.arange(6)) + mean * y[0]
-    return (mean + 1 / spread) * xp.log1p(spread * xp.exp(y[0])) - own
+def cylinder(y, xp):
+    """A point on the axis, its direction, and a radius. The first can slide, the second stretch."""
+    offsets, axis = SCAN - y[:3], y[3:6] / xp.sqrt(y[3:6] @ y[3:6])
+    return xp.sqrt(xp.sum((offsets - (offsets @ axis)[:, None] * axis) ** 2, axis=1)) - y[6]
+
+
+CELLS, PAIRS = random(314, 20, 4), np.triu_indices(20, 1)
+SIMILARITIES = np.exp(-np.sum((CELLS[PAIRS[0]] - CELLS[PAIRS[1]]) ** 2, axis=1) / 4)
+SIMILARITIES /= np.sum(SIMILARITIES)
+
+
+def embedding(y, xp):
+    """The t-SNE loss of 20 points in a plane."""
+    points = y.reshape(20, 2)
+    squares = xp.sum((points[PAIRS[0]] - points[PAIRS[1]]) ** 2, axis=1)
+    return 20 * (SIMILARITIES @ xp.log1p(squares) + xp.log(xp.mean(1 / (1 + squares))))
+
+
+def swing_up(y, xp):
+    """Twelve torques that should leave a pendulum upright and still, by single shooting."""
+    angle, speed = 0.2, 0
+    for torque in y:
+        speed = speed + 0.5 * (torque - xp.sin(angle))
+        angle = angle + 0.5 * speed
+    return 2 * (1 + xp.cos(angle)) + speed**2 + 0.1 * y @ y
+
+
+FORCING = np.linspace(0.5, 1.5, 41)
+
+
+def mass_damper(y, xp):
+    """The mean square sway of a tower, from the log stiffness and log damping of its absorber."""
+    link = xp.exp(y[0]) + 1j * FORCING * xp.exp(y[1])
+    stiffness = 1 + 0.1j * FORCING - FORCING**2 * (1 + 0.1 * link / (link - FORCING**2))
+    return xp.mean(1 / (stiffness.real**2 + stiffness.imag**2))
+
+
+def critical_fluid(y, xp):
+    """Van der Waals's Gibbs energy at the critical point, against the log of the free volume."""
+    volume = (1 + 2 * xp.exp(y[0])) / 3
+    return volume - 3 / volume - 8 / 3 * y[0]
+
+
+EULER_LOAD = 4 * np.sin(np.pi / 26) ** 2
+
+
+def column(y, xp):
+    """The tilts of six links in a clamped column, at exactly the load that buckles it."""
+    return 10 * ((y[0] ** 2 + xp.sum(xp.diff(y) ** 2)) / 2 + EULER_LOAD * xp.sum(xp.cos(y) - 1))
+
+
+NODES = np.cos(np.linspace(0, np.pi, 25))
+
+
+def minimax(y, xp):
+    """The worst error of a cubic that stands in for x^4. Chebyshev's polynomial is the least."""
+    return xp.max(abs(np.vander(NODES, 4) @ y - NODES**4))
+
+
+FLOWS = np.triu(np.random.default_rng(315).uniform(0.5, 2, (4, 4)), -1)
+FLOWS[2, 1] = 0
+ROWS, COLUMNS = np.nonzero(FLOWS)
+
+
+def balancing(y, xp):
+    """Sinkhorn's dual, for a block triangular matrix that no finite scaling can balance."""
+    logs = xp.concatenate([y, np.zeros(1)])
+    return FLOWS[ROWS, COLUMNS] @ xp.exp(logs[ROWS] + logs[4 + COLUMNS]) - xp.sum(y)
+
+
+def shallow_well(y, xp):
+    """The energy of a Gaussian wave packet that spreads for ever, in a well too weak to hold it."""
+    return xp.sum(xp.exp(y)) / 2 - 2.5 * xp.exp(-xp.sum(xp.logaddexp(0, -y)) / 2)
 
 
 HELD_OUT = [
-    Base("absorption", absorption, 3, ([0.5, -2, 0], [4, 0, 2])),
     Base(
-        "chromatogram", chromatogram, 7, ([0.5, 0.5, 1, 3, -1.2, -1.2, 0], [2, 2, 3, 5, 0, 0, 0.5])
+        "equation of state",
+        fit(birch_murnaghan, [-1, 0.1, 3, 0.3], 0.01, 301),
+        4,
+        ([-2, -0.3, 1, -0.5], [0, 0.4, 5, 1]),
     ),
-    Base("Gompertz growth", gompertz, 3, ([1, 0.3, 0.5], [4, 2, 4])),
-    Base("radial velocity", radial_velocity, 4, ([-2, -2, -1, 1], [2, 2, 1, 7])),
-    Base("scaling law", scaling_law, 5, ([-1, 0.1, -1, 0.1, -1], [1, 1.5, 1, 1.5, 1])),
-    Base("impedance", impedance, 4, ([0, 0.5, 0.4, -2], [1, 3, 1, 2])),
-    Base("hidden Markov", hidden_markov, 5, ([-2, 0, -1, -1, -1], [0, 2, 2, 2, 0.5])),
-    Base("Student regression", student, 4),
-    Base("zero-inflated Poisson", zero_inflated, 4, (-1, 1)),
-    Base("softplus classifier", classifier, 27, (-1, 1)),
-    Base("QAOA", qaoa, 4, (-1.5, 1.5), kind="angles"),
-    Base("phase retrieval", phase_retrieval, 8, (-1, 1), symmetries=1),
-    Base("snake arm", snake_arm, 6, (-3, 3), symmetries=3, kind="angles"),
-    Base("Gupta 6", gupta, 18, (-1.2, 1.2), symmetries=6),
-    Base("ion crystal", ion_crystal, 14, symmetries=1),
     Base(
-        "stress",
-        lambda y, xp: distances(y.reshape(7, 2), xp) - DISSIMILARITIES,
-        14,
+        "yield curve",
+        fit(nelson_siegel, [4, -2, 3, -0.7], 0.03, 302),
+        4,
+        ([2, -4, -3, -2], [6, 1, 4, 0.5]),
+    ),
+    Base("epidemic", fit(epidemic, [0.3, -0.7, -1], 0.08, 303), 3, ([-0.5, -1.5, -2], [0.7, 0, 0])),
+    Base(
+        "thin film",
+        fit(thin_film, [1.1, 1.7, 0.3], 0.04, 304),
+        3,
+        ([0.6, 1.3, 0], [1.8, 2.4, 0.6]),
+    ),
+    Base("GARCH", garch, 3, ([-2, -2.5, -1.5], [0.5, 0, 1.5])),
+    Base("Whittle spectrum", whittle, 4, ([0.5, 1, -1, -2], [3, 4, 1, 0.5])),
+    Base("lighthouse", lighthouse, 1, (-6, 6)),
+    Base("phylogeny", phylogeny, 6, (-1, 1), symmetries=1),
+    Base("Lee-Carter", lee_carter, 18, (-1, 1), symmetries=2),
+    Base("hydrogen orbital", hydrogen, 5, ([0.1] * 4 + [-3.5], [1] * 4 + [-1]), symmetries=1),
+    Base("superconductor 128", superconductor, 128, (-1, 1), symmetries=1),
+    Base("seismic ray", seismic_ray, 12),
+    Base("AB protein", protein, 7, (-1.2, 1.2), kind="angles"),
+    Base("phase stability", phase_stability, 2),
+    Base(
+        "pose graph",
+        fit(odometry, np.r_[2 * np.sin(LAP), -1.5 * np.cos(LAP), LAP], 0.05, 316),
+        24,
         symmetries=3,
     ),
-    Base("hypocentre", hypocentre, 4),
-    Base("XY glass 121", xy_glass, 121, (-3, 3), symmetries=1, kind="angles"),
-    Base("matrix completion", completion, 32, (-1, 1), symmetries=1),
-    Base("Branin", branin, 2, ([-5, 0], [10, 15])),
-    Base("Mueller-Brown", mueller_brown, 2, ([-1.5, -0.5], [1.2, 2])),
-    Base("coplanar beacons", coplanar_beacons, 3, kind="flat", answer=TAG),
-    Base("depot", depot, 2, kind="kinked", answer=TOWNS[0]),
-    Base("unbeaten team", unbeaten, 5, kind="endless"),
-    Base("underdispersed", underdispersed, 2, kind="endless"),
+    Base(
+        "homography",
+        fit(homography, 0.15 * random(317, 9), 0.01, 318),
+        9,
+        (-0.25, 0.25),
+        symmetries=1,
+    ),
+    Base("cylinder", cylinder, 7, ([-1] * 6 + [0.5], [1] * 6 + [2]), symmetries=2),
+    Base("t-SNE", embedding, 40, symmetries=3),
+    Base("swing-up", swing_up, 12, (-1, 1)),
+    Base("mass damper", mass_damper, 2, ([-1, -3], [0.7, 0])),
+    Base("critical fluid", critical_fluid, 1, kind="flat", answer=0),
+    Base("Euler column", column, 6, (-1, 1), kind="flat", answer=0),
+    Base("minimax cubic", minimax, 4, kind="kinked", answer=np.array([0, 1, 0, -0.125])),
+    Base("matrix balancing", balancing, 7, (-1, 1), kind="endless"),
+    Base("shallow well", shallow_well, 3, kind="endless"),
 ]
 
 BY_NAME = {base.name: base for base in HELD_OUT}

@@ -86,15 +86,14 @@ class Hosted:
         )
 
     def host_for(self, block: Block) -> kernel.Host:
-        shared, own = self.job.apart(block.arrays)
-        places = [block.places[axes] for axes in self.job.axes if axes]
+        shared, own = block.apart(self.job)
 
         def answer(topic: int, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
             program, parts = self._programs[topic].result(), []
             for first in range(0, len(rows), PACKET):
                 count = min(len(rows) - first, PACKET)
                 lanes = first + np.minimum(np.arange(PACKET), count - 1)
-                data = [table[at[rows[lanes]]] for table, at in zip(own, places, strict=True)]
+                data = [table[at[rows[lanes]]] for table, at in own]
                 answers = program(shared, data, points[lanes], np.int32(count))
                 parts.append(np.asarray(answers)[:count])
             return np.concatenate(parts)

@@ -111,9 +111,8 @@ class Kernels:
     def settle(self, block: Block, cancellation: kernel.Cancellation, into: Ends) -> None:
         """Fill in the ends of a block. Once cancelled, they mean nothing."""
         ledger, history = open_ledger(self.job, block.starts, np, into)
-        shared, own = self.job.apart(block.arrays)
-        places = [block.places[axes] for axes in self.job.axes if axes]
-        inputs: list[Any] = [*zip(own, places, strict=True), *((table, None) for table in ledger)]
+        shared, own = block.apart(self.job)
+        inputs: list[Any] = [*own, *((table, None) for table in ledger)]
         inputs.append((np.arange(len(block.starts), dtype=np.int32), None))
         host = self.hosted.host_for(block) if self.hosted else None
         while not cancellation and (phase := Phase(ledger.phase.min())) != Phase.DONE:

@@ -21,6 +21,11 @@ class Block(NamedTuple):
     count: Any  # how many of them are meant
     cancelled: Any = None  # flags that the host may set while the block runs
 
+    def apart(self, job: Job) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """The arrays that all starts share, and each other one with the starts' places in it."""
+        shared, own = job.apart(self.arrays)
+        return shared, list(zip(own, (self.places[axes] for axes in job.axes if axes), strict=True))
+
 
 class Lanes:
     """A width of 1 is a plain loop, with no lane axis."""
@@ -63,11 +68,8 @@ class Lanes:
 
     def own_arrays(self, rows: Array) -> list[Array]:
         """Each lane's part of the arrays that vary."""
-        return [
-            self.take(array, self.take(self.block.places[axes], rows))
-            for array, axes in zip(self.block.arrays, self.job.axes, strict=True)
-            if axes
-        ]
+        own = self.block.apart(self.job)[1]
+        return [self.take(array, self.take(places, rows)) for array, places in own]
 
     def each(
         self,

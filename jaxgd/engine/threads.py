@@ -40,13 +40,8 @@ class Threads:
 
     def settle(self, block: Block) -> Ends:
         """Under a trace. The ends of rows beyond the block's count mean nothing."""
-        shared, own = self.job.apart(block.arrays)
-        places = [block.places[axes] for axes in self.job.axes if axes]
-        length = len(block.starts)
-        inputs = [
-            *zip(own, places, strict=True),
-            (block.starts, jnp.arange(length, dtype=jnp.int32)),
-        ]
+        (shared, own), length = block.apart(self.job), len(block.starts)
+        inputs = [*own, (block.starts, jnp.arange(length, dtype=jnp.int32))]
         ends = self.kernel(shared, inputs, block.count, length)
         return Ends.of(ends, ends.history, jnp)
 

@@ -73,7 +73,7 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     ran_off = jnp.where(is_last, pushed, is_long & (wall | floor))
     crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
     crept &= jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM
-    crept &= (case.found.bent | case.found.singular) & (end.fall > 0)
+    crept &= (case.found.continuum | case.found.singular) & (end.fall > 0)
     case = noting(case, crept=crept)
     loose = jnp.where(
         ran_off | (crept & is_first), end.x - jnp.where(is_last, back, end.anchor), case.loose

@@ -174,3 +174,24 @@ def test_a_circuit_with_a_soft_direction_beside_its_symmetry():
 def test_an_asymptote_that_is_far_away_is_not_called_unbounded():
     runs = jaxgd.multistart(lambda x: 2 + (1 + x**2) ** -0.4, scattered(1, 2, 16))
     assert np.all(runs.x > 1e9) and np.all(runs.status == Status.FLAT)
+
+
+def test_a_slow_asymptote_across_the_axes_is_not_claimed(dtype):
+    def f(x):
+        return (0.6 * x[0] + 0.8 * x[1]) ** 2 + 1 + 1 / (1 + (0.8 * x[0] - 0.6 * x[1]) ** 2)
+
+    assert not jaxgd.multistart(f, scattered(-2, 2, 64, 2)).converged.any()
+
+
+def test_a_fit_that_runs_off_along_a_narrowing_valley_is_not_claimed():
+    volumes = np.linspace(-0.5, 0.5, 15)
+
+    def energies(p):
+        strains = jnp.exp(2 / 3 * (p[1] - volumes)) - 1
+        return p[0] + p[2] * strains**2 * (1 + p[3] * strains)
+
+    data = energies(np.array([-1, 0.1, 3, 0.3])) + np.random.default_rng(0).normal(0, 0.01, 15)
+    starts = np.array([28, -2.6, -124, 0.8]) * scattered(0.9, 1.1, 256, 4)
+    runs = jaxgd.multistart(lambda p: jnp.sum((energies(p) - data) ** 2), starts)
+    is_far = np.abs(runs.x[:, 0]) > 100
+    assert is_far.sum() > 20 and not runs.converged[is_far].any()

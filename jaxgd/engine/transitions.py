@@ -36,7 +36,7 @@ def case_of(task: Task, record: Record) -> Case:
     x = task.problem(record.x).confine(record.x, record.x)
     units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
     past = record.origin, record.travel, record.milestones[0], record.falls[0]
-    end = End(x, *past, units, record.least_rank, record.earlier)
+    end = End(x, *past, units, record.least_rank, record.earlier, record.rounds > 0)
     retries = jnp.where(record.status == Status.STALLED, record.rounds, 0)
     return open_case(end, lengths_of(task.problem(x), end, task.is_thorough, retries))
 

@@ -30,6 +30,7 @@ class End(NamedTuple):
     units: Array  # lengths over which f should change about alike
     least_rank: Array  # f was seen to depend on so many directions, at much the same value
     earlier: Array  # the value that the last stretch led to before, if it was run again; or NaN
+    was_sent_on: Array  # by an earlier verdict, so it has seemed to rest where it did not
 
 
 class Lengths(NamedTuple):

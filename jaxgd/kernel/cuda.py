@@ -15,7 +15,6 @@ from jaxgd.kernel.target.thread import ENTRY
 _STACK_SHARE = 8  # of the card's memory; by default JAX leaves a quarter
 _WARP = 32  # threads, which make one block
 _FEWEST_WARPS, _MOST_WARPS = 4, 64  # for each processor
-_BUSY_BYTES = 2**30  # of the stacks on one processor
 
 
 class Card:
@@ -32,7 +31,7 @@ class Card:
         self.kernel = driver.CUfunction(int(kernel))
         # The driver reserves a stack for every thread that the card can hold, beside JAX's memory.
         size = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-        self.stack = stack = _call(driver.cuKernelGetAttribute, size, kernel, 0)
+        stack = _call(driver.cuKernelGetAttribute, size, kernel, 0)
         most = _call(driver.cuDeviceTotalMem, 0) // (_STACK_SHARE * self.processors * threads)
         if stack > most:
             raise Unsupported(f"its size: a thread needs {stack:,} bytes, and has {most:,}")
@@ -42,8 +41,7 @@ class Card:
         addresses = np.array([b.__cuda_array_interface__["data"][0] for b in buffers], np.uint64)
         arguments = addresses.ctypes.data + 8 * np.arange(len(buffers), dtype=np.uint64)
         threads = min(-(-rows // (self.processors * _FEWEST_WARPS)), _WARP)
-        warps = min(max(_BUSY_BYTES // (_WARP * self.stack + 1), 2), _MOST_WARPS)
-        blocks = min(-(-rows // threads), self.processors * warps)
+        blocks = min(-(-rows // threads), self.processors * _MOST_WARPS)
         shape = (blocks, 1, 1, threads, 1, 1)
         _call(
             driver.cuLaunchKernel, self.kernel, *shape, 0, context.stream, arguments.ctypes.data, 0

@@ -12,7 +12,6 @@ from jaxgd.kernel.graph import Unsupported
 from jaxgd.kernel.target.thread import ENTRY
 
 LIBRARY = "__nv_"
-_MOST_REGISTERS = 255
 _NEWEST = 90  # the driver translates its PTX for every later card
 
 
@@ -21,7 +20,6 @@ def ptx_of(texts: Sequence[str], capability: int) -> str:
     machine = _machine(min(capability, _NEWEST))
     with llvm.create_context() as context:
         entry = texts[0].replace("define void", "define ptx_kernel void")
-        entry = entry.replace(" nounwind ", f' nounwind "nvvm.maxnreg"="{_MOST_REGISTERS}" ')
         with optimised([entry, *texts[1:]], machine, context, _libdevice(texts)) as module:
             return machine.emit_assembly(module)
 

@@ -174,7 +174,7 @@ class Report:
                 f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row.values()
             )
             print("| " + " | ".join(cells) + " |", flush=True)
-        for column in ("ratio", "one core", "times"):
+        for column in ("ratio", "one core", "under jit", "times"):
             if values := [row[column] for row in rows if 0 < row.get(column, 0) < math.inf]:
                 mean, ends = statistics.geometric_mean(values), (min(values), max(values))
                 print(f"\n{column}: geometric mean {mean:.2f}, from {ends[0]:.2f} to {ends[1]:.2f}")

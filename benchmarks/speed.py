@@ -40,6 +40,9 @@ def against_the_peers(cases, ways):
             alone = measure(functools.partial(own(case.f), starts))
         loops = [timing for name, timing in timings.items() if name.endswith(" map")]
         cells["one core"] = ratio(alone._replace(share=solved(alone.output)), loops)
+        jitted = measure(functools.partial(jax.jit(own(case.f)), starts))  # as the peers are
+        peers = [timing for name, timing in timings.items() if name != "jaxgd"]
+        cells["under jit"] = ratio(jitted._replace(share=solved(jitted.output)), peers)
         yield {"objective": case.name, "starts": case.count, **cells}
         jax.clear_caches()  # or the peers' programs would exhaust the memory maps
 

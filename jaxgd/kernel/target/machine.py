@@ -21,7 +21,7 @@ from jaxgd.kernel.target.steps import Plan, each_step
 from jaxgd.kernel.target.storage import Storage
 
 _SHORT_CODE, _LONG_CODE = 300, 4000  # steps
-_CACHE_BYTES = 2**15
+_CACHE_BYTES, _NEXT_CACHE_BYTES = 2**15, 2**19
 _SPARE_STACK_BYTES = 2**16  # for the C library and signal handlers
 
 _numbers = itertools.count()
@@ -62,11 +62,13 @@ class Cpu(NamedTuple):
 def lanes_for(pool: Function, cpu: Cpu, bits: int) -> Lanes:
     """Two registers of lanes hide much of the wait for each result, and four do in short code.
 
-    One is better if two would overflow the nearest cache, or if the code is long.
+    One is better if the code is long, or if two would overflow a cache: the nearest with the state,
+    or the next with what called functions save, which is read in order.
     """
     one, two, four = (Lanes(count * cpu.vector_bits // bits, bits) for count in (1, 2, 4))
     length = sum(layout_of(function).length for function in _with_called(pool))
-    if length > _LONG_CODE or scratch_bytes(pool, two) > _CACHE_BYTES:
+    state = layout_of(pool).storage.offsets(two.bytes_of)[1]
+    if length > _LONG_CODE or state > _CACHE_BYTES or scratch_bytes(pool, two) > _NEXT_CACHE_BYTES:
         return one
     return four if length < _SHORT_CODE and scratch_bytes(pool, four) < _CACHE_BYTES else two
 

@@ -12,7 +12,7 @@ import numpy as np
 import optimistix as optx
 import scipy.optimize
 from accuracy import load
-from auditing import applied, assorted, bases, held_out
+from auditing import applied, assorted, bases, held_out, varied
 from auditing.disguises import draw
 from auditing.judge import Truth, judge
 from harness import Report, with_tolerance
@@ -90,7 +90,7 @@ def truth_of(base, trial, x):
     box = trial.box and tuple(
         trial.disguise.inner(s.astype(np.longdouble)).astype(float) for s in trial.bounds
     )
-    module = next(m for m in (bases, applied, assorted, held_out) if base.name in m.BY_NAME)
+    module = next(m for m in (bases, applied, assorted, varied, held_out) if base.name in m.BY_NAME)
     twin = twin_of(module)["BY_NAME"][base.name]
     at_minimum, wrong, minimum = judge(twin, y, box, eps, resolution)
     gap = {"angle": np.abs(np.sin(z / 2)), "kink": np.abs(z - y[:, 0] / 2)}.get(trial.extra, 0 * z)
@@ -152,7 +152,7 @@ def generated(chosen, options):
 
 def developed(options):
     """disguises of the functions that jaxgd was developed against."""
-    return generated(bases.DEVELOPED + applied.APPLIED + assorted.ASSORTED, options)
+    return generated(bases.DEVELOPED + applied.APPLIED + assorted.ASSORTED + varied.VARIED, options)
 
 
 def unseen(options):

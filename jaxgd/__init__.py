@@ -12,6 +12,7 @@ from jaxgd.methods.newton import Newton
 from jaxgd.methods.newton_cg import NewtonCG
 from jaxgd.methods.optax import Optax
 from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
+from jaxgd.problem.batches import Batches
 from jaxgd.problem.each import Each
 from jaxgd.problem.objective import SumOfSquares
 from jaxgd.problem.problem import Problem
@@ -27,6 +28,7 @@ from jaxgd.stop import Stop
 __all__ = [
     "BFGS",
     "LBFGS",
+    "Batches",
     "Each",
     "GradientDescent",
     "History",

@@ -48,6 +48,8 @@ def build_result(
     if objective.function.code.outputs[1] is not None:
         ends["aux"] = _aux(job, grid, arrays, ends["x"])
     ends["carried"] = [_broadcast(leaf, grid) for leaf in carried]
+    rate = task.method.given_rate
+    ends["rates"] = _broadcast(rate, grid) if PROBLEMS in axes_of(rate) else None
     kept = tuple(
         length for length, keep in zip(grid.shape, (has_problems, many), strict=True) if keep
     )
@@ -75,10 +77,9 @@ def build_result(
     if not traced and placement.has_room(fields):  # or else they stay in NumPy
         fields = jax.device_put(jax.tree.map(_packed, fields), placement.home)
     method = task.method
-    setting = Setting(
-        method.name, method.safeguarded, objective.is_bounded, sign, layout.narrowed or narrowed
-    )
-    common: Any = (*fields, ends["on_kernel"], setting)
+    remarks = layout.narrowed or narrowed, task.minibatch is not None
+    setting = Setting(method.name, method.safeguarded, objective.is_bounded, sign, *remarks)
+    common: Any = (*fields, ends["on_kernel"], ends["rates"], setting)
     if not many:
         return Result(*common)
     return Runs(*common, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgd.status import Status
 
-_ROWS = 8
+_ROWS, _RATES = 8, 16
 _FEW_SEEN = 1e-3  # an estimate of unseen minima under this is not worth more starts
 _MOST_NAMED = 3
 
@@ -29,7 +29,28 @@ def of_one(result: Any) -> str:
 
 def of_batch(results: Any) -> str:
     shape = " × ".join(f"{length:,}" for length in results.value.shape)
-    return "\n".join([f"{shape} runs of {_setting(results)}", *_endings(results), *_notes(results)])
+    lines = [f"{shape} runs of {_setting(results)}", *_endings(results), *_by_rate(results)]
+    return "\n".join(lines + _notes(results))
+
+
+def _by_rate(results: Any) -> list[str]:
+    """A row for each learning rate, or for some that are spread over them, with the best."""
+    if results._rates is None:
+        return []
+    rates, which = np.unique(np.asarray(results._rates), return_inverse=True)
+    sign, status = results._setting.sign, np.ravel(results.status)
+    failed = (status == Status.DIVERGED) | (status == Status.NON_FINITE)
+    values = np.where(failed, np.inf, sign * np.ravel(results.value))
+    groups = np.split(values[np.argsort(which.ravel())], np.cumsum(np.bincount(which.ravel()))[:-1])
+    medians = [np.sort(group)[(len(group) - 1) // 2] for group in groups]
+    best = int(np.argmin(medians))
+    shown = {best, *np.linspace(0, len(rates) - 1, _RATES).round().astype(int).tolist()}
+    lines = [f"  {'rate':>10}  {'median value':>14}  {'best value':>14}  {'failed':>7}"]
+    for n in sorted(shown):
+        cells = (f"{sign * v:.6g}" if v < np.inf else "-" for v in (medians[n], groups[n].min()))
+        row = f"  {rates[n]:>10.4g}  " + "  ".join(f"{cell:>14}" for cell in cells)
+        lines.append(f"{row}  {np.sum(groups[n] == np.inf):>7,}" + "  best median" * (n == best))
+    return lines
 
 
 def of_runs(runs: Any) -> str:
@@ -62,7 +83,7 @@ def of_minima(minima: Any) -> str:
     groups, degenerate = _copies(minima), np.asarray(minima.degenerate)
     # A row shows the copy that the most starts reached.
     rows = np.lexsort((-np.asarray(minima.count), groups))[np.diff(groups, prepend=-1) > 0]
-    has_continuum = minima._by is None and np.any(degenerate[1:] & (np.diff(groups) == 0))
+    has_continuum = minima._is_by_x and np.any(degenerate[1:] & (np.diff(groups) == 0))
     title = f"{len(minima):,} distinct {one if len(minima) == 1 else several}"
     if has_continuum:
         values = "one value" if len(rows) == 1 else f"{len(rows):,} values"
@@ -81,7 +102,7 @@ def of_minima(minima: Any) -> str:
     if len(rows) > _ROWS:
         lines.append(f"  ... and {len(rows) - _ROWS:,} more values")
     lines.append(_outlook(minima, bool(has_continuum)))
-    if len(rows) < len(minima) and not has_continuum and minima._by is None:
+    if len(rows) < len(minima) and not has_continuum and minima._is_by_x:
         lines.append(
             "If copies differ by a symmetry or a whole turn, merge them with minima(by=g)."
         )
@@ -99,7 +120,7 @@ def _copies(minima: Any) -> np.ndarray:
     alike = np.abs(np.diff(values)) <= 2 * np.minimum(accuracy[1:], accuracy[:-1])
     if len(minima) <= _ROWS:
         degenerate = np.asarray(minima.degenerate)
-        alike &= degenerate[1:] & degenerate[:-1] & (minima._by is None)
+        alike &= degenerate[1:] & degenerate[:-1] & minima._is_by_x
     return np.concatenate([[0], np.cumsum(~alike)])
 
 
@@ -163,6 +184,8 @@ def _advice(results: Any, status: Status, among: np.ndarray) -> str:
         Status.DIVERGED: f"The learning rate is too large{unbounded}, or a step left f's domain.",
         Status.STALLED: "Steps no longer move x: the learning rate is too small for this dtype.",
     }
+    if results._setting.has_batches:
+        by_rule[Status.MAX_STEPS] = "All steps were taken, as is usual with Batches."
     in_general = {
         Status.SADDLE: "Stationary, but not a minimum, and the budget allowed no escape.",
         Status.FLAT: "A plateau or an asymptote: start elsewhere, set bounds, or add a penalty.",

@@ -27,6 +27,7 @@ class Setting(NamedTuple):
     is_bounded: bool  # as a sum of squares is
     sign: int  # -1 when maximising
     narrowed: bool  # float64 was given while x64 is off
+    has_batches: bool
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +69,7 @@ class Result:
     history: History | None
     _precision: Precision
     _on_kernel: Array
+    _rates: Array | None  # each run's learning rate, where they differ
     _setting: Setting = dataclasses.field(metadata=_STATIC)
 
     @property

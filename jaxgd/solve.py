@@ -10,12 +10,14 @@ import numpy as np
 from jaxgd.engine.backends import is_kernel_alone, kernels_for, read_backend
 from jaxgd.engine.grid import Grid
 from jaxgd.engine.task import Job, Task
+from jaxgd.meshes import gathered
 from jaxgd.methods.choice import choose
 from jaxgd.outputs import build_result
+from jaxgd.problem.batches import Batches
 from jaxgd.problem.bounds import read_bounds
 from jaxgd.problem.each import STARTS, count_problems, spread
 from jaxgd.problem.layout import Layout, read_starts
-from jaxgd.problem.objective import Objective, read_objective
+from jaxgd.problem.objective import Objective, read_minibatch, read_objective
 from jaxgd.result import Result, Runs
 from jaxgd.stop import Stop
 from jaxgd.sweeps.blocks import Observer, sweep
@@ -24,7 +26,7 @@ from jaxgd.sweeps.devices import place, read_devices
 from jaxgd.sweeps.identity import Identity
 from jaxgd.sweeps.progress import Progress, is_watched
 from jaxgd.sweeps.traced import solve_traced
-from jaxgd.trees import PyTree, is_staged, is_traced
+from jaxgd.trees import PyTree, is_staged, is_traced, nodes_of
 
 _MOST_HISTORY_BYTES = 4 * 2**30
 _MOST_RUNS = 2**31 - 1
@@ -114,6 +116,7 @@ def multistart(
     return _solve(f, starts, True, maximize, *options)
 
 
+@jax.disable_jit(False)
 def _solve(
     f: Callable[..., Any],
     starts: PyTree,
@@ -130,6 +133,7 @@ def _solve(
     checkpoint: Any = None,
     devices: Any = None,
 ) -> Any:
+    starts, bounds, method = jax.tree.map(gathered, (starts, bounds, method))
     layout, flat_starts, carried = read_starts(starts, many)
     box, devices, backend = (
         read_bounds(bounds, layout),
@@ -138,9 +142,14 @@ def _solve(
     )
     objective = read_objective(f, layout, carried, args, has_aux, maximize)
     task = _task(objective, layout, box, method, stop)
+    if nodes_of(args, Batches):
+        _check_for_batches(task, method)
+        minibatch = read_minibatch(f, layout, carried, args, int(task.max_steps), has_aux, maximize)
+        chosen = spread(choose(method, minibatch, layout))
+        task = task._replace(method=chosen, own_test=False, minibatch=minibatch)
     is_eager = not (is_traced((flat_starts, task)) or is_staged())
     placement = place(devices, jax.tree.leaves((starts, task)) if is_eager else [])
-    task = placement.gathered(task)
+    task = placement.at_home(task)
     problems = count_problems((task, flat_starts))
     grid = Grid((problems or 1, flat_starts.values.shape[-2] if STARTS in flat_starts.axes else 1))
     job, arrays = Job.of(task, history=int(task.max_steps) + 1 if history else 0)
@@ -162,6 +171,8 @@ def _solve(
                 "bounds": box,
                 "maximize, history": [bool(maximize), bool(history)],
             }
+            if task.minibatch:
+                options["batches"] = [batches.size for batches in nodes_of(args, Batches)]
             data = (carried, spread(args))
             observers.append(
                 Checkpoint(checkpoint, Identity(job, grid, flat_starts, arrays, data, options))
@@ -199,7 +210,21 @@ def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: 
         grad_tolerance=unless_off(stop.grad),
         step_tolerance=unless_off(stop.step),
         target=None if stop.value is None else objective.sign * stop.value,
+        minibatch=None,
     )
+
+
+def _check_for_batches(task: Task, method: Any) -> None:
+    if task.method.safeguarded:
+        named = "The default method" if method is None else task.method.name
+        raise ValueError(
+            f"{named} compares values from step to step, which Batches would change. Pass a rule, "
+            "such as method=optax.adam(1e-3), or pass the whole data in place of Batches."
+        )
+    if any(t is not None for t in (task.grad_tolerance, task.step_tolerance, task.target)):
+        raise ValueError(
+            "One batch cannot show that a tolerance is met. With Batches, give Stop only max_steps."
+        )
 
 
 def _check_size(job: Job, grid: Grid, layout: Layout) -> None:

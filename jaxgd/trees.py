@@ -46,6 +46,11 @@ def select(condition: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
+def nodes_of(tree: PyTree, kind: type) -> list[Any]:
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
 def partition(
     tree: PyTree, picked: Callable[[Any], bool], is_leaf: Callable[[Any], bool] | None = None
 ) -> tuple[list[Any], "Skeleton"]:
@@ -93,9 +98,9 @@ def take(tree: PyTree, index: Any) -> PyTree:
 
 
 def home_of(array: Any) -> Any:
-    """The device that an array is committed to, the first of several, or None."""
+    """The one device that an array is committed to, or None."""
     is_committed = isinstance(array, jax.Array) and not is_traced(array) and array.committed
-    return array.addressable_shards[0].device if is_committed else None
+    return next(iter(array.devices())) if is_committed and len(array.devices()) == 1 else None
 
 
 def _on_host(array: Any) -> Any:

@@ -30,6 +30,7 @@ EXPECTED = {
     "7_ode_parameters": r"(?s)CONVERGED +16 .*rates \[1\.[23]",
     "8_hyperparameter": r"slope \S+e-0[3-9]\n$",
     "9_own_method": r"(?s)Rprop.*4 distinct minima",
+    "10_minibatches": r"\n +0\.0\d+ +0\.0\d+ .*best median\n",
 }
 
 

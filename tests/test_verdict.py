@@ -187,3 +187,41 @@ def test_a_variable_that_holds_only_rounding_errors():
         r = jaxgd.minimize(lambda p: jnp.sum((inputs @ p[1:] + p[0] - targets) ** 2), start)
         assert r.converged and abs(r.x[0]) < 1e-12
         start = r.x
+
+
+@pytest.mark.parametrize(
+    ("f", "size"),
+    [
+        (lambda x: jnp.sum(jnp.exp(x) - x - x**2 / 2 - x**3 / 6), 1),
+        (lambda x: (x[0] - x[1]) ** 2 + x[0] ** 2 / 2 + jnp.cos(x[0]) - 1, 2),
+    ],
+    ids=["the gradient", "the value"],
+)
+def test_a_flat_minimum_at_zero_where_large_terms_cancel(f, size):
+    runs = jaxgd.multistart(f, np.random.default_rng(0).uniform(-1, 1, (64, size)))
+    assert runs.converged.mean() > 0.9 and np.abs(runs.x).max() < 1e-3
+
+
+def test_a_flat_minimum_hides_no_asymptote():
+    def f(x):
+        return jnp.exp(x[0]) - x[0] - x[0] ** 2 / 2 - x[0] ** 3 / 6 + 1 / (1 + x[1] ** 2)
+
+    assert not jaxgd.multistart(
+        f, np.random.default_rng(0).uniform(-2, 2, (128, 2))
+    ).converged.any()
+
+
+def test_a_rule_that_was_cut_short_is_not_surveyed():
+    calls = []
+
+    @jax.custom_vjp
+    def counted(x):
+        return x
+
+    counted.defvjp(
+        lambda x: (jax.debug.callback(lambda: calls.append(1)) or x, None), lambda _, g: (g,)
+    )
+    weights = np.geomspace(0.1, 1, 40)
+    options = {"method": GradientDescent(0.1), "stop": Stop(max_steps=5)}
+    r = jaxgd.minimize(lambda x: weights @ counted(x) ** 2, np.ones(40), **options)
+    assert r.status == Status.MAX_STEPS and 5 < len(calls) < 20

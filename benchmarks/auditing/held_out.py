@@ -4,342 +4,345 @@ import numpy as np
 
 from auditing.bases import Base, random
 
-LOG_VOLUMES = np.linspace(-0.5, 0.6, 14)
-MATURITIES = np.array([0.25, 0.5, 1, 2, 3, 5, 7, 10, 15, 20, 30])
-WAVENUMBERS = np.linspace(2, 4.5, 24)
 
+def uniform(seed, lower, upper, *shape):
+    return np.random.default_rng(seed).uniform(lower, upper, shape)
 
-def birch_murnaghan(y, xp):
-    """Energies of a crystal, from its least energy, log volume, stiffness and anharmonicity."""
-    strains = xp.exp(2 / 3 * (y[1] - LOG_VOLUMES)) - 1
-    return y[0] + y[2] * strains**2 * (1 + y[3] * strains)
 
+def misfit(model, truth, noise, seed):
+    """What is left between a model and its own predictions, once noise is added to those."""
+    clean = model(np.asarray(truth, float), np)
+    measured = clean + noise * random(seed, clean.size)
+    return lambda y, xp: model(y, xp) - measured
 
-def nelson_siegel(y, xp):
-    """A yield curve, from its level, slope, hump and log rate."""
-    ages = xp.exp(y[3]) * MATURITIES
-    slopes = -xp.expm1(-ages) / ages
-    return y[0] + y[1] * slopes + y[2] * (slopes - xp.exp(-ages))
 
+LOG_SUCTIONS = np.linspace(-3, 5, 18)
 
-def epidemic(y, xp):
-    """Weekly log prevalence in an SIR model, from the logarithms of two rates and of the seed."""
-    contact, recovery = xp.exp(y[:2])
-    logs, susceptible = [y[2] - 3], 1
-    for _ in range(9):
-        susceptible = susceptible * xp.exp(-contact * xp.exp(logs[-1]))
-        logs.append(logs[-1] + contact * susceptible - recovery)
-    return xp.stack(logs)
 
+def water_retention(y, xp):
+    """Van Genuchten's curve: the dry and wet contents of a soil, and two logarithms of shape."""
+    excess = xp.exp(y[3])
+    drained = xp.logaddexp(0, (1 + excess) * (y[2] + LOG_SUCTIONS))
+    return y[0] + (y[1] - y[0]) * xp.exp(-drained * excess / (1 + excess))
 
-def thin_film(y, xp):
-    """The reflectance in tenths of a film on silicon, from its thickness, index and absorption."""
-    index = y[1] + 0.1j * y[2]
-    top, bottom = (1 - index) / (1 + index), (index - 3.9) / (index + 3.9)
-    echo = bottom * xp.exp(2j * index * y[0] * WAVENUMBERS)
-    amplitudes = (top + echo) / (1 + top * echo)
-    return 10 * (amplitudes.real**2 + amplitudes.imag**2)
 
+BANDS = np.geomspace(0.3, 7, 9)
 
-def fit(model, truth, noise, seed):
-    """The residuals of a model against noisy data of its own."""
-    exact = model(np.array(truth, float), np)
-    data = exact + noise * random(seed, len(exact))
-    return lambda y, xp: model(y, xp) - data
 
+def dust(y, xp):
+    """The log flux of a grey body, from its log mass, log temperature and emissivity index."""
+    quanta = BANDS * xp.exp(-y[1])
+    return y[0] + (3 + y[2]) * np.log(BANDS) - quanta - xp.log(-xp.expm1(-quanta))
 
-def clustered_returns(count):
-    returns, variance = [], 1.0
-    for shock in random(305, count):
-        returns.append(variance**0.5 * shock)
-        variance = 0.15 + 0.35 * returns[-1] ** 2 + 0.55 * variance
-    return np.array(returns)
 
+STRETCHES = np.linspace(0.1, 1.4, 12)
 
-SQUARED_RETURNS = clustered_returns(160) ** 2
-# Row t holds the squared returns of the 20 days before day t, latest first.
-PAST = SQUARED_RETURNS[np.arange(20, 160)[:, None] - np.arange(1, 21)]
 
+def rubber(y, xp):
+    """Log stresses in tension and in biaxial tension, by Ogden's model with two terms."""
+    strains, thinning = np.tile(STRETCHES, 2)[:, None], np.repeat([1.5, 3], 12)[:, None]
+    powers = xp.exp(y[2:])
+    terms = xp.exp(y[:2] + powers * strains) * -xp.expm1(-thinning * powers * strains) / powers
+    return xp.log(xp.sum(terms, axis=1))
 
-def garch(y, xp):
-    """GARCH(1, 1) with a memory of 20 days: two log weights and the logit of the persistence."""
-    weights = xp.exp(y[1] - xp.logaddexp(0, -y[2]) * np.arange(20))
-    variances = xp.exp(y[0]) + PAST @ weights
-    return xp.mean(xp.log(variances) + SQUARED_RETURNS[20:] / variances)
 
+CAPITAL, LABOUR = 1.2 * random(401, 2, 30)
 
-LOG_FREQUENCIES = np.log(np.arange(1, 97) / 16)
-PERIODOGRAM = 8 / (1 + np.exp(3 * LOG_FREQUENCIES)) + 0.5
-PERIODOGRAM *= np.random.default_rng(306).exponential(size=96)
 
+def production(y, xp):
+    """Log output with a constant elasticity of substitution, and any returns to scale."""
+    power = xp.exp(y[2])
+    blend = xp.logaddexp(y[1] - power * CAPITAL, -power * LABOUR) - xp.logaddexp(0, y[1])
+    return y[0] - y[3] * blend / power
 
-def whittle(y, xp):
-    """The likelihood of a spectrum: a star's granulation, with a knee, above white noise."""
-    logs = xp.logaddexp(y[0] - xp.logaddexp(0, y[1] * (LOG_FREQUENCIES - y[2])), y[3])
-    return xp.mean(logs + PERIODOGRAM * xp.exp(-logs))
 
+QUAKES = np.sort(
+    np.repeat(uniform(402, 0, 36, 12), np.arange(12) % 5 + 1) - 0.4 * np.log(uniform(403, 0, 1, 33))
+)
+EARLIER = np.tri(33, k=-1)
+LAGS = EARLIER * (QUAKES[:, None] - QUAKES)
 
-FLASHES = np.array([-4.1, -1.3, -0.9, 0.2, 0.45, 0.6, 2.7, 5.2])
 
+def hawkes(y, xp):
+    """Events that breed others: the log background, log offspring and log rate of forgetting."""
+    background, offspring, forgetting = xp.exp(y)
+    rates = background + offspring * forgetting * xp.sum(EARLIER * xp.exp(-forgetting * LAGS), 1)
+    expected = 40 * background - offspring * xp.sum(xp.expm1(-forgetting * (40 - QUAKES)))
+    return (expected - xp.sum(xp.log(rates))) / 10
 
-def lighthouse(y, xp):
-    """The location of a Cauchy distribution, whose likelihood has several peaks."""
-    return xp.sum(xp.log1p(((FLASHES - y[0]) / 0.3) ** 2))
 
+OFFERS = random(404, 20, 4, 3, 3)  # people, occasions, goods, attributes
+TASTES = np.array([1, -0.6, 0.4]) + np.array([1.3, 0, 0]) * random(405, 20, 3)
+APPEALS = np.einsum("poga,pa->pog", OFFERS, TASTES) - np.log(-np.log(uniform(406, 0, 1, 20, 4, 3)))
+BOUGHT = np.take_along_axis(OFFERS, APPEALS.argmax(2)[..., None, None], 2)
+ABSCISSAS, MASSES = np.polynomial.hermite_e.hermegauss(5)
+MASSES /= np.sum(MASSES)
 
-TIPS = 1.0 - 2 * (np.arange(16)[:, None] >> np.arange(4) & 1)
 
+def mixed_logit(y, xp):
+    """Repeated choices. There are three mean tastes, and the first varies between people."""
+    regrets = OFFERS - BOUGHT
+    utilities = (regrets @ y[:3])[..., None] + y[3] * regrets[..., :1] * ABSCISSAS
+    top = xp.max(utilities, axis=2)
+    surprises = xp.sum(top + xp.log(xp.sum(xp.exp(utilities - top[:, :, None]), axis=2)), axis=1)
+    least = xp.min(surprises, axis=1)
+    return xp.mean(least - xp.log(xp.exp(least[:, None] - surprises) @ MASSES))
 
-def site_patterns(y, xp):
-    """The chances of two-state characters on the tree ((A, B), (C, D)), from log branch lengths."""
-    kept = xp.exp(-0.4 * xp.exp(y))
-    tips = TIPS * kept[:4]
-    sisters, sums = 1 + tips[:, ::2] * tips[:, 1::2], tips[:, ::2] + tips[:, 1::2]
-    return (sisters[:, 0] * sisters[:, 1] + kept[4] * kept[5] * sums[:, 0] * sums[:, 1]) / 16
 
+LOADINGS = random(407, 10, 3) + np.array([1, 0, 0])
+COVARIANCE = LOADINGS @ LOADINGS.T / 3 + np.diag(uniform(408, 0.2, 1.5, 10))
 
-SITES = np.random.default_rng(307).multinomial(900, site_patterns(0.4 * random(308, 6), np))
 
+def risk_parity(y, xp):
+    """Spinu's portfolio, in which ten assets bear equal risks, from the logs of the holdings."""
+    return xp.exp(y) @ COVARIANCE @ xp.exp(y) / 2 - xp.sum(y) / 10
 
-def phylogeny(y, xp):
-    """The root can slide along its branch."""
-    return -SITES @ xp.log(site_patterns(y, xp)) / 90
 
+def ramsey(y, xp):
+    """The discounted utility of an economy, from the logits of its savings rates in 16 periods."""
+    log_kept, log_saved = -xp.logaddexp(0, y), -xp.logaddexp(0, -y)
+    ages = np.arange(17)[:, None] - np.arange(16)
+    log_output = np.where(ages > 0, 0.4 ** np.abs(ages), 0) @ log_saved - 0.4 ** np.arange(17)
+    log_consumption = log_output + xp.concatenate([log_kept, np.zeros(1)])
+    return 0.85 ** np.arange(17) @ xp.exp(-log_consumption)
 
-def mortality(y, xp):
-    """Lee and Carter's log death rates, for 5 ages in 8 years. The trend has no zero or unit."""
-    return (y[:5, None] + y[5:10, None] * y[10:]).ravel()
 
+GRID = np.linspace(-1, 1, 14)
+WIRE = 0.6 * np.sin(2.5 * GRID)[:, None] * GRID + 0.4 * GRID**2
+WIRE[1:-1, 1:-1] = 0
 
-LOG_DEATHS = mortality(np.r_[-1:1:5j, 1.2:0.4:5j, 1:-1:8j], np)
-DEATHS = np.random.default_rng(309).poisson(200 * np.exp(LOG_DEATHS)) / 200
 
+def soap_film(y, xp):
+    """The area of a film on a bent square of wire, from its heights at 12 by 12 points."""
+    heights = (WIRE + xp.pad(y.reshape(12, 12), 1)) * 6.5
+    east, north = xp.diff(heights, axis=0) ** 2, xp.diff(heights, axis=1) ** 2
+    triangles = xp.sqrt(1 + east[:, 1:] + north[1:]) + xp.sqrt(1 + east[:, :-1] + north[:-1])
+    return xp.sum(triangles) / 13**2 * 2
 
-def lee_carter(y, xp):
-    log_rates = mortality(y, xp)
-    return xp.sum(xp.exp(log_rates) - DEATHS * log_rates) / 8
 
+def nanomagnet(y, xp):
+    """The energy of one domain in an oblique field, with uniaxial and cubic anisotropy."""
+    return xp.sum(xp.sin(y) ** 2 + 0.15 * xp.sin(2 * y - 0.5) ** 2 - 0.6 * xp.cos(y - 2.2))
 
-def hydrogen(y, xp):
-    """The energy in eV of an orbital of four even-tempered Gaussians. Its norm is free."""
-    weights, exponents = y[:4], xp.exp(y[4]) * 4.0 ** np.arange(4)
-    sums, products = exponents[:, None] + exponents, exponents[:, None] * exponents
-    overlaps = (2 * xp.sqrt(products) / sums) ** 1.5
-    energies = overlaps * (3 * products / sums - 2 * xp.sqrt(sums / np.pi))
-    return 27.211 * (weights @ energies @ weights) / (weights @ overlaps @ weights)
 
+JOINTS = np.array([[-1, 0.45], [0, 0.8], [1, 0.45], [-2, 0], [2, 0]])
+HEADS, TAILS = np.array([[0, 1, 0, 2, 1, 1, 0], [1, 2, 3, 4, 3, 4, 2]])
+INCIDENCE = np.eye(5)[HEADS] - np.eye(5)[TAILS]
+BARS = np.linalg.norm(INCIDENCE @ JOINTS, axis=1)
 
-PEIERLS = np.exp(0.3j * (np.arange(8) - 3.5))
 
+def truss(y, xp):
+    """The energy of a loaded shallow arch of seven bars, which can snap through."""
+    joints = JOINTS + xp.pad(y, (0, 4)).reshape(5, 2)
+    strains = (xp.sum((INCIDENCE @ joints) ** 2, axis=1) / BARS**2 - 1) / 2
+    return 10 * BARS @ strains**2 + np.array([0.02, 0.03, 0, 0.08, 0, 0.05]) @ y
 
-def superconductor(y, xp):
-    """The Ginzburg-Landau energy of a square in a magnetic field. The overall phase is free."""
-    order = (y[:64] + 1j * y[64:]).reshape(8, 8)
-    along, across = order[1:] - PEIERLS * order[:-1], order[:, 1:] - order[:, :-1]
-    changes = xp.concatenate([along.ravel(), across.ravel()])
-    deficits = 1 - y[:64] ** 2 - y[64:] ** 2
-    return xp.sum(changes.real**2 + changes.imag**2) + 0.3 * deficits @ deficits
 
+LAPLACE = 1j * np.geomspace(0.03, 10, 32)
+PLANT = np.exp(-0.3 * LAPLACE) / ((1 + LAPLACE) * (1 + 0.4 * LAPLACE))
+WANTED = 1 / (1 + 0.9 * LAPLACE + 0.3 * LAPLACE**2)
 
-STATIONS = np.linspace(-3, 3, 14)
 
+def controller(y, xp):
+    """The miss in frequency response of a PID loop with a delay, from its three gains."""
+    loop = PLANT * (y[0] + y[1] / LAPLACE + y[2] * LAPLACE / (1 + 0.1 * LAPLACE))
+    miss = loop / (1 + loop) - WANTED
+    return xp.concatenate([miss.real, miss.imag])
 
-def seismic_ray(y, xp):
-    """The travel time of a ray, which can pass on either side of a slow body."""
-    depths = xp.concatenate([np.array([-0.3]), y, np.array([0.4])])
-    squares = ((STATIONS[1:] + STATIONS[:-1]) ** 2 + (depths[1:] + depths[:-1]) ** 2) / 4
-    lengths = xp.sqrt(np.diff(STATIONS) ** 2 + xp.diff(depths) ** 2)
-    return lengths @ (1 + 0.8 * xp.exp(-squares))
 
+SIGNALS = random(409, 4, 16)
+PARITIES = np.tanh(2 * SIGNALS[3] * SIGNALS[2]) + 0.4 * SIGNALS[1]
 
-RESIDUES = np.array([1, -1, -1, 1, -1, 1, 1, -1, 1])
-FIRST, SECOND = np.triu_indices(len(RESIDUES), 2)
-AFFINITIES = (1 + RESIDUES[FIRST] + RESIDUES[SECOND] + 5 * RESIDUES[FIRST] * RESIDUES[SECOND]) / 8
-SPANS = 1.0 * ((FIRST[:, None] <= np.arange(8)) & (np.arange(8) < SECOND[:, None]))
 
+def recurrent(y, xp):
+    """Elman's network of three units, which reads four inputs. It has weight decay."""
+    feedback, (gains, biases, readout) = y[:9].reshape(3, 3), y[9:].reshape(3, 3)
+    state = np.zeros((16, 3))
+    for signal in SIGNALS:
+        state = xp.tanh(state @ feedback + signal[:, None] * gains + biases)
+    return xp.mean((state @ readout - PARITIES) ** 2) + 0.005 * y @ y
 
-def protein(y, xp):
-    """Stillinger's AB model: a planar chain of nine residues, given by its bends."""
-    headings = xp.cumsum(xp.concatenate([np.zeros(1), y]))
-    pull = ((SPANS @ xp.cos(headings)) ** 2 + (SPANS @ xp.sin(headings)) ** 2) ** -3
-    return xp.sum(1 - xp.cos(y)) / 4 + 4 * pull @ (pull - AFFINITIES)
 
+TURNS = np.linspace(0, 2 * np.pi, 40, endpoint=False)
+SOURCES = np.column_stack([uniform(410, -1, 1, 40), np.sin(3 * TURNS) + np.cos(TURNS)])
+SOURCES = np.column_stack([SOURCES, random(411, 40) ** 3 / 3])
+RECORDINGS = (SOURCES - SOURCES.mean(0)) @ (np.eye(3) + 0.4 * random(412, 3, 3))
 
-INTERACTIONS = np.array([[0, 2.4, 0.6], [1.9, 0, 1.6], [0.3, 2.1, 0]])
-LOCAL_WEIGHTS = np.exp(-0.25 * INTERACTIONS)
-FEED = np.array([0.35, 0.45, 0.2])
 
+def infomax(y, xp):
+    """The likelihood of a matrix that unmixes three independent signals."""
+    rows = y.reshape(3, 3)
+    outputs, volume = RECORDINGS @ rows.T, rows[0] @ xp.cross(rows[1], rows[2])
+    return xp.sum(xp.logaddexp(outputs, -outputs)) / 40 - xp.log(volume**2) / 2
 
-def potentials(log_shares, xp):
-    """Chemical potentials in a liquid of three components, by the NRTL model."""
-    shares = xp.exp(log_shares)
-    totals = shares @ LOCAL_WEIGHTS
-    means = shares @ (INTERACTIONS * LOCAL_WEIGHTS) / totals
-    return log_shares + means + (LOCAL_WEIGHTS * (INTERACTIONS - means)) @ (shares / totals)
 
+LINES = np.eye(6)[np.array([[0, 0, 1, 1, 2, 3, 4, 2], [1, 2, 2, 3, 4, 5, 5, 3]])]
+ADMITTANCES = 1 / (uniform(413, 0.05, 0.15, 8) + 1j * uniform(414, 0.3, 0.7, 8))
 
-TANGENT = potentials(np.log(FEED), np)
 
+def power_grid(y, xp):
+    """Meter readings on six buses, from their log voltages and phases. A common phase is free."""
+    volts = xp.exp(y[:6] + 1j * y[6:])
+    near, far = LINES @ volts
+    flows = near * xp.conj(ADMITTANCES * (near - far))
+    return xp.concatenate([flows.real, flows.imag, 3 * xp.exp(y[:6])])
 
-def phase_stability(y, xp):
-    """The height of the Gibbs energy above its tangent plane at the feed."""
-    log_shares = xp.concatenate([y, np.zeros(1)]) - xp.logaddexp(0, xp.logaddexp(y[0], y[1]))
-    return 10 * xp.exp(log_shares) @ (potentials(log_shares, xp) - TANGENT)
 
+AXES = random(415, 9, 3)
+AXES /= np.linalg.norm(AXES, axis=1, keepdims=True)
+CLICKS = np.random.default_rng(416).binomial(200, (1 + AXES @ [0.5, -0.3, 0.45]) / 2) / 200
 
-FROM, TO = np.array([[0, 1, 2, 3, 4, 5, 6, 7, 0, 2], [1, 2, 3, 4, 5, 6, 7, 0, 4, 5]])
-LAP = np.arange(8) * np.pi / 4
 
+def tomography(y, xp):
+    """The likelihood of a qubit's state, T T* / trace. T keeps a scale and a unitary factor."""
+    upper, lower = (y[:4] + 1j * y[4:]).reshape(2, 2)
+    coherence = 2 * xp.sum(upper * xp.conj(lower))
+    inversion = np.array([1, 1, -1, -1, 1, 1, -1, -1]) @ y**2
+    leanings = AXES @ xp.stack([coherence.real, coherence.imag, inversion]) / (y @ y)
+    return -CLICKS @ xp.log1p(leanings) - (1 - CLICKS) @ xp.log1p(-leanings)
 
-def odometry(y, xp):
-    """Eight planar poses of a robot, as seen from one another."""
-    east, north, headings = y.reshape(3, 8)
-    moves = (east[TO] - east[FROM] + 1j * (north[TO] - north[FROM])) * xp.exp(-1j * headings[FROM])
-    turns = headings[TO] - headings[FROM]
-    return xp.concatenate([moves.real, moves.imag, xp.cos(turns), xp.sin(turns)])
 
+DIETS = random(417, 25, 4)
+LIPIDS = DIETS @ random(418, 4, 3) * 0.5 + random(419, 25, 3)
 
-CORNERS = np.column_stack([np.random.default_rng(310).uniform(-1, 1, (12, 2)), np.ones(12)])
 
+def canonical_correlation(y, xp):
+    """Minus the correlation between two blends of measurements. Each blend has a free scale."""
+    left, right = DIETS @ y[:4], LIPIDS @ y[4:]
+    return -(left @ right) / xp.sqrt((left @ left) * (right @ right))
 
-def homography(y, xp):
-    """The images of points in a plane. The scale of the matrix is free."""
-    images = CORNERS @ (np.eye(3) + y.reshape(3, 3))
-    return (images[:, :2] / images[:, 2:]).ravel()
 
+def pentane(y, xp):
+    """A force field for five united atoms in space: their bonds, bends and torsions."""
+    bonds = xp.diff(y.reshape(5, 3), axis=0)
+    lengths = xp.sqrt(xp.sum(bonds**2, axis=1))
+    units = bonds / lengths[:, None]
+    bends, normals = xp.sum(units[1:] * units[:-1], axis=1), xp.cross(units[:-1], units[1:])
+    twists = -xp.sum(normals[1:] * normals[:-1], axis=1) * 9 / 8
+    torsions = 0.3 * (1 - twists) + 0.4 * (1 + 3 * twists - 4 * twists**3)
+    return 30 * xp.sum((lengths - 1.53) ** 2) + 25 * xp.sum((bends - 1 / 3) ** 2) + xp.sum(torsions)
 
-AROUND, ALONG = np.random.default_rng(311).uniform([-2.5, -2], [2.5, 2], (30, 2)).T
-SCAN = np.column_stack([np.cos(AROUND), np.sin(AROUND), ALONG]) + 0.02 * random(312, 30, 3)
-SCAN = SCAN @ np.linalg.qr(random(313, 3, 3))[0] + [0.2, -0.3, 0.1]
 
+HARMONICS = np.array([-4, -2, -1, 1, 2, 4])
+WAVES = np.exp(2j * np.pi * np.arange(48)[:, None] / 48 * HARMONICS)
 
-def cylinder(y, xp):
-    """A point on the axis, its direction, and a radius. The first can slide, the second stretch."""
-    offsets, axis = SCAN - y[:3], y[3:6] / xp.sqrt(y[3:6] @ y[3:6])
-    return xp.sqrt(xp.sum((offsets - (offsets @ axis)[:, None] * axis) ** 2, axis=1)) - y[6]
 
+def choreography(y, xp):
+    """The action of three bodies that share one closed orbit, from its Fourier coefficients.
 
-CELLS, PAIRS = random(314, 20, 4), np.triu_indices(20, 1)
-SIMILARITIES = np.exp(-np.sum((CELLS[PAIRS[0]] - CELLS[PAIRS[1]]) ** 2, axis=1) / 4)
-SIMILARITIES /= np.sum(SIMILARITIES)
+    A tide keeps the orbit from turning, but it can start at any time.
+    """
+    coefficients = y[:6] + 1j * y[6:]
+    gaps = WAVES @ (coefficients * (1 - np.exp(2j * np.pi * HARMONICS / 3)))
+    kinetic = np.tile(HARMONICS**2, 2) @ y**2 / 2
+    tide = 0.2 * xp.mean((WAVES @ coefficients).real ** 2)
+    return kinetic + tide + xp.mean((0.05 + gaps.real**2 + gaps.imag**2) ** -0.5)
 
 
-def embedding(y, xp):
-    """The t-SNE loss of 20 points in a plane."""
-    points = y.reshape(20, 2)
-    squares = xp.sum((points[PAIRS[0]] - points[PAIRS[1]]) ** 2, axis=1)
-    return 20 * (SIMILARITIES @ xp.log1p(squares) + xp.log(xp.mean(1 / (1 + squares))))
+PATCHES = (
+    random(420, 15, 5) * np.array([2, 1.4, 0.8, 0.5, 0.3]) @ np.linalg.qr(random(421, 5, 5))[0]
+)
 
 
-def swing_up(y, xp):
-    """Twelve torques that should leave a pendulum upright and still, by single shooting."""
-    angle, speed = 0.2, 0
-    for torque in y:
-        speed = speed + 0.5 * (torque - xp.sin(angle))
-        angle = angle + 0.5 * speed
-    return 2 * (1 + xp.cos(angle)) + speed**2 + 0.1 * y @ y
+def autoencoder(y, xp):
+    """Five inputs pass through two units with tied weights. The code can rotate."""
+    weights = y[:10].reshape(5, 2)
+    codes = PATCHES @ weights
+    codes = codes / xp.sqrt(1 + 0.1 * xp.sum(codes**2, axis=1, keepdims=True))
+    return (codes @ weights.T + y[10:] - PATCHES).ravel() / 4
 
 
-FORCING = np.linspace(0.5, 1.5, 41)
+def helmholtz(y, xp):
+    """The energy of a magnetic bead on the axis of two coils that lie one radius apart."""
+    return -xp.sum((1 + (y - np.array([-0.5, 0.5])) ** 2) ** -1.5)
 
 
-def mass_damper(y, xp):
-    """The mean square sway of a tower, from the log stiffness and log damping of its absorber."""
-    link = xp.exp(y[0]) + 1j * FORCING * xp.exp(y[1])
-    stiffness = 1 + 0.1j * FORCING - FORCING**2 * (1 + 0.1 * link / (link - FORCING**2))
-    return xp.mean(1 / (stiffness.real**2 + stiffness.imag**2))
+CLOUD = np.stack(np.meshgrid(ABSCISSAS, ABSCISSAS), axis=-1).reshape(25, 2)
 
 
-def critical_fluid(y, xp):
-    """Van der Waals's Gibbs energy at the critical point, against the log of the free volume."""
-    volume = (1 + 2 * xp.exp(y[0])) / 3
-    return volume - 3 / volume - 8 / 3 * y[0]
+def needless_split(y, xp):
+    """The likelihood of two clusters at y and -y, for data that form one standard normal."""
+    overlaps = CLOUD @ y
+    return y @ y / 2 - np.outer(MASSES, MASSES).ravel() @ xp.logaddexp(overlaps, -overlaps)
 
 
-EULER_LOAD = 4 * np.sin(np.pi / 26) ** 2
+TRACE = np.repeat([-0.8, 1.0], 4) + 0.08 * random(422, 8)
+PLATEAUS = np.repeat(TRACE.reshape(2, 4).mean(1) + np.array([0.6, -0.6]) / 4, 4)
 
 
-def column(y, xp):
-    """The tilts of six links in a clamped column, at exactly the load that buckles it."""
-    return 10 * ((y[0] ** 2 + xp.sum(xp.diff(y) ** 2)) / 2 + EULER_LOAD * xp.sum(xp.cos(y) - 1))
+def total_variation(y, xp):
+    """Denoising of a step. The answer is two plateaus, which the penalty draws together."""
+    return xp.sum((y - TRACE) ** 2) / 2 + 0.6 * xp.sum(abs(xp.diff(y)))
 
 
-NODES = np.cos(np.linspace(0, np.pi, 25))
+CLAIMS = np.sort(uniform(424, 0, 1, 20)) ** 1.3 * 2
 
 
-def minimax(y, xp):
-    """The worst error of a cubic that stands in for x^4. Chebyshev's polynomial is the least."""
-    return xp.max(abs(np.vander(NODES, 4) @ y - NODES**4))
+def lomax(y, xp):
+    """A heavy tail for claims whose tail is light. The log shape and log scale grow together."""
+    return y[1] - y[0] + (1 + xp.exp(y[0])) * xp.mean(xp.logaddexp(0, np.log(CLAIMS) - y[1]))
 
 
-FLOWS = np.triu(np.random.default_rng(315).uniform(0.5, 2, (4, 4)), -1)
-FLOWS[2, 1] = 0
-ROWS, COLUMNS = np.nonzero(FLOWS)
-
-
-def balancing(y, xp):
-    """Sinkhorn's dual, for a block triangular matrix that no finite scaling can balance."""
-    logs = xp.concatenate([y, np.zeros(1)])
-    return FLOWS[ROWS, COLUMNS] @ xp.exp(logs[ROWS] + logs[4 + COLUMNS]) - xp.sum(y)
-
-
-def shallow_well(y, xp):
-    """The energy of a Gaussian wave packet that spreads for ever, in a well too weak to hold it."""
-    return xp.sum(xp.exp(y)) / 2 - 2.5 * xp.exp(-xp.sum(xp.logaddexp(0, -y)) / 2)
+def overfull_trap(y, xp):
+    """Three ions on a line, from the first's place and two log gaps. Their well is too weak."""
+    gaps = xp.exp(y[1:])
+    places = y[0] + xp.concatenate([np.zeros(1), xp.cumsum(gaps)])
+    repulsion = xp.sum(1 / gaps) + 1 / xp.sum(gaps)
+    return repulsion - 0.4 * xp.sum((1 + places**2) ** -0.5)
 
 
 HELD_OUT = [
     Base(
-        "equation of state",
-        fit(birch_murnaghan, [-1, 0.1, 3, 0.3], 0.01, 301),
+        "water retention",
+        misfit(water_retention, [0.7, 4.3, -0.3, -0.2], 0.04, 431),
         4,
-        ([-2, -0.3, 1, -0.5], [0, 0.4, 5, 1]),
+        ([0, 3, -1.5, -1.2], [1.5, 5.5, 1.5, 1]),
     ),
     Base(
-        "yield curve",
-        fit(nelson_siegel, [4, -2, 3, -0.7], 0.03, 302),
-        4,
-        ([2, -4, -3, -2], [6, 1, 4, 0.5]),
-    ),
-    Base("epidemic", fit(epidemic, [0.3, -0.7, -1], 0.08, 303), 3, ([-0.5, -1.5, -2], [0.7, 0, 0])),
-    Base(
-        "thin film",
-        fit(thin_film, [1.1, 1.7, 0.3], 0.04, 304),
+        "dust spectrum",
+        misfit(dust, [0.5, 0.1, 1.7], 0.08, 432),
         3,
-        ([0.6, 1.3, 0], [1.8, 2.4, 0.6]),
-    ),
-    Base("GARCH", garch, 3, ([-2, -2.5, -1.5], [0.5, 0, 1.5])),
-    Base("Whittle spectrum", whittle, 4, ([0.5, 1, -1, -2], [3, 4, 1, 0.5])),
-    Base("lighthouse", lighthouse, 1, (-6, 6)),
-    Base("phylogeny", phylogeny, 6, (-1, 1), symmetries=1),
-    Base("Lee-Carter", lee_carter, 18, (-1, 1), symmetries=2),
-    Base("hydrogen orbital", hydrogen, 5, ([0.1] * 4 + [-3.5], [1] * 4 + [-1]), symmetries=1),
-    Base("superconductor 128", superconductor, 128, (-1, 1), symmetries=1),
-    Base("seismic ray", seismic_ray, 12),
-    Base("AB protein", protein, 7, (-1.2, 1.2), kind="angles"),
-    Base("phase stability", phase_stability, 2),
-    Base(
-        "pose graph",
-        fit(odometry, np.r_[2 * np.sin(LAP), -1.5 * np.cos(LAP), LAP], 0.05, 316),
-        24,
-        symmetries=3,
+        ([-2, -1, 0.5], [2, 1.2, 3]),
     ),
     Base(
-        "homography",
-        fit(homography, 0.15 * random(317, 9), 0.01, 318),
-        9,
-        (-0.25, 0.25),
+        "Ogden rubber",
+        misfit(rubber, [0, -3, 0, 1.5], 0.02, 433),
+        4,
+        ([-1, -4, -0.7, 0.8], [1, -1, 0.6, 1.9]),
+    ),
+    Base(
+        "CES production",
+        misfit(production, [0.3, -0.5, -0.2, 0.95], 0.08, 434),
+        4,
+        ([-1, -1.5, -1.5, 0.5], [1, 1.5, 1, 1.5]),
+    ),
+    Base("Hawkes process", hawkes, 3, ([-2, -2, -1], [0.5, 0.3, 2])),
+    Base("mixed logit", mixed_logit, 4),
+    Base("risk parity", risk_parity, 10, (-3, 1)),
+    Base("Ramsey savings", ramsey, 16),
+    Base("soap film 144", soap_film, 144, (-0.5, 1)),
+    Base("nanomagnet", nanomagnet, 1, (-3, 3), kind="angles"),
+    Base("snap-through truss", truss, 6, ([-0.3, -1.2] * 3, [0.3, 0.4] * 3)),
+    Base("PID tuning", controller, 3, ([0.2, 0.1, 0], [2.5, 2, 1])),
+    Base("Elman network", recurrent, 18, (-1, 1)),
+    Base("infomax", infomax, 9),
+    Base(
+        "power grid",
+        misfit(power_grid, np.r_[0.04 * random(435, 6), 0.2 * random(436, 6)], 0.02, 437),
+        12,
+        (-0.4, 0.4),
         symmetries=1,
     ),
-    Base("cylinder", cylinder, 7, ([-1] * 6 + [0.5], [1] * 6 + [2]), symmetries=2),
-    Base("t-SNE", embedding, 40, symmetries=3),
-    Base("swing-up", swing_up, 12, (-1, 1)),
-    Base("mass damper", mass_damper, 2, ([-1, -3], [0.7, 0])),
-    Base("critical fluid", critical_fluid, 1, kind="flat", answer=0),
-    Base("Euler column", column, 6, (-1, 1), kind="flat", answer=0),
-    Base("minimax cubic", minimax, 4, kind="kinked", answer=np.array([0, 1, 0, -0.125])),
-    Base("matrix balancing", balancing, 7, (-1, 1), kind="endless"),
-    Base("shallow well", shallow_well, 3, kind="endless"),
+    Base("qubit tomography", tomography, 8, (-1, 1), symmetries=5),
+    Base("canonical correlation", canonical_correlation, 7, (-1, 1), symmetries=2),
+    Base("pentane", pentane, 15, symmetries=6),
+    Base("choreography", choreography, 12, (-0.6, 0.6), symmetries=1),
+    Base("tied autoencoder", autoencoder, 15, (-1, 1), symmetries=1),
+    Base("Helmholtz coils", helmholtz, 1, (-1.5, 1.5), kind="flat", answer=0),
+    Base("needless split", needless_split, 2, kind="flat", answer=0),
+    Base("total variation", total_variation, 8, kind="kinked", answer=PLATEAUS),
+    Base("Lomax tail", lomax, 2, (-1, 2), kind="endless"),
+    Base("overfull trap", overfull_trap, 3, (-1, 1), kind="endless"),
 ]
 
 BY_NAME = {base.name: base for base in HELD_OUT}

@@ -132,7 +132,7 @@ def block_capacity(job: Job, size: int, share: int, platform: str) -> int:
 
 def seconds_per_tick(job: Job, size: int, platform: str) -> float:
     """A first guess for one start, used until its time is measured."""
-    return _tick_operations(job, size) * (1e-9 if platform == "cpu" else 1e-11)
+    return _tick_operations(job.of_steps(), size) * (1e-9 if platform == "cpu" else 1e-11)
 
 
 def _tick_operations(job: Job, size: int) -> int:

@@ -11,6 +11,7 @@ from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.kernels import Kernels
 from jaxgd.engine.task import Job
 from jaxgd.engine.threads import Threads
+from jaxgd.meshes import off_mesh
 from jaxgd.problem.problem import traits
 
 BACKENDS = ("xla", "kernel")
@@ -48,7 +49,7 @@ def kernels_for(
     Args:
         is_compiled: the call is part of a compiled program.
     """
-    kind, size = traits(job.outline.objective), starts.shape[-1]
+    kind, size = traits(job.of_steps().outline.objective), starts.shape[-1]
     # Leaving a compiled program for the kernel costs more than a few starts do.
     is_brief = (
         is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
@@ -59,7 +60,8 @@ def kernels_for(
     dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
 
     def build(packet: Arrangement | None) -> Kernels | Threads | str:
-        return _build(job, types, size, dtype, jax.config.jax_enable_x64, platform, packet)  # type: ignore[attr-defined]
+        with off_mesh():
+            return _build(job, types, size, dtype, jax.config.jax_enable_x64, platform, packet)  # type: ignore[attr-defined]
 
     if backend == "kernel":
         if not isinstance(built := build(None), str):
@@ -76,7 +78,8 @@ def kernels_for(
         return built
     is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular
     is_bulky = job.outline.objective.output_size * size > _MOST_ANSWERED
-    if is_compiled or platform != "cpu" or is_bulky or (is_cheap and runs > _MANY_RUNS):
+    is_declined = is_bulky or job.outline.minibatch or (is_cheap and runs > _MANY_RUNS)
+    if is_compiled or platform != "cpu" or is_declined:
         return None
     built = build(arrange_packet(job, size, dtype.itemsize, runs))
     return built if isinstance(built, Kernels) else None

@@ -39,7 +39,7 @@ def begin(task: Task, record: Record) -> Run:
     method, x = task.method, record.x
     problem = task.problem(jnp.maximum(jnp.abs(record.origin), jnp.abs(x)))
     units = jnp.where(record.units > 0, record.units, problem.units)
-    problem = Problem(task.objective, task.bounds, problem.length, units)
+    problem = Problem(task.at_step(0).objective, task.bounds, problem.length, units)
     state = jax.tree.map(jnp.asarray, method.init(problem, x))
 
     def first_tick(x: Array, state: Any) -> tuple[Point, Proposal]:
@@ -53,8 +53,8 @@ def begin(task: Task, record: Record) -> Run:
         point._replace(x=x),
         proposal._replace(x=x),
         state,
-        stopping.begin(method.safeguarded, x),
-        best=(x, jnp.full((), jnp.inf, x.dtype)) if method.keeps_best else None,
+        stopping.begin(method, x),
+        best=(x, jnp.full((), jnp.inf, x.dtype)) if task.keeps_best else None,
         length=problem.length,
         units=units,
         origin=record.origin,
@@ -71,7 +71,10 @@ def begin(task: Task, record: Record) -> Run:
 
 
 def problem_of(task: Task, run: Run) -> Problem:
-    return Problem(task.objective, task.bounds, run.length, run.units)
+    """As it is at the proposal."""
+    return Problem(
+        task.at_step(run.steps + ~run.fresh).objective, task.bounds, run.length, run.units
+    )
 
 
 def question(task: Task, run: Run) -> Array:
@@ -93,7 +96,7 @@ def tick(task: Task, run: Run, trial: Point) -> Run:
     if method.safeguarded:
         judgement = stopping.judge_descent(*known, run.proposal)
     else:
-        judgement = stopping.judge_rule(*known)
+        judgement = stopping.judge_rule(*known, method.may_pause)
     accepted = stepping & judgement.outcome.accepted
     updated = method.update(problem, point, trial, judgement.outcome, run.state)
     state, watch = _select_changed(run.fresh, (run.state, run.watch), (updated, judgement.watch))

@@ -18,6 +18,7 @@ from jaxgd import kernel
 from jaxgd.engine.arrangement import PACKET, Arrangement, compiler_options
 from jaxgd.engine.lanes import Block, Lanes
 from jaxgd.engine.task import Job, Task
+from jaxgd.trees import usual_promotion
 
 
 class Hosted:
@@ -56,9 +57,14 @@ class Hosted:
 
         shared, own = job.apart([jax.ShapeDtypeStruct(t.shape, t.dtype) for t in self.types])
         program = jax.jit(functools.partial(self._over_packet, one))
-        with jax.default_device(self.device):
-            lowered = program.lower(shared, list(map(packet, own)), packet(x), np.int32(0))
+        inputs = shared, list(map(packet, own)), packet(x), np.int32(0)
+
+        def lower(x64: bool) -> Any:  # on a thread, which has no mesh set
+            with jax.enable_x64(x64), jax.default_device(self.device), usual_promotion():
+                return program.lower(*inputs)
+
         compiler = concurrent.futures.ThreadPoolExecutor(1, "jaxgd compiler")
+        lowered = compiler.submit(lower, jax.config.jax_enable_x64).result()  # type: ignore[attr-defined]
         options = compiler_options(job, len(x), "cpu")
         self._programs.append(compiler.submit(lowered.compile, options))
         compiler.shutdown(wait=False)

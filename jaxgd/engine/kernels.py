@@ -120,4 +120,4 @@ class Kernels:
             outputs = [getattr(ledger, name) for name in sorted(stage.outputs)]
             stage.run(shared, inputs, outputs, queue, history, cancellation, host)
         if history is not None:
-            into.history[...] = Ends.of(ledger, history, np).history
+            into.history[...] = Ends.of(ledger, history).filled(np).history

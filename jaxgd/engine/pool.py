@@ -46,29 +46,35 @@ def settle(job: Job, platform: str, block: Block) -> Ends:
     lanes = Lanes(job, block, arrange(job, size, itemsize, count, platform))
     ledger, history = open_ledger(job, block.starts, jnp)
     if first_phase(job) == Phase.SPRINT:
-        ledger = _sprint(lanes, ledger)
-    return Ends.of(*_Pool(lanes, ledger).run(history), jnp)
+        arrangement = arrange(job.of_steps(), size, itemsize, count, platform)
+        ledger = _sprint(Lanes(job, block, arrangement), ledger)
+    return Ends.of(*_Pool(lanes, ledger).run(history)).filled(jnp)
 
 
 def _sprint(lanes: Lanes, ledger: Record) -> Record:
     steps = lanes.job.task(lanes.block.arrays).max_steps
     ticks = lanes.arrangement.ticks
     laps = steps // ticks if ticks > 1 else 0
+    odd = steps - laps * ticks
 
     def turn(number: Array, written: Record) -> Record:
         rows, targets = lanes.rows(number * lanes.width + lanes.offsets)
         own, records = lanes.own_arrays(rows), lanes.take(ledger, rows)
 
-        def step(stride: sprint.Stride) -> sprint.Stride:
-            return lanes.each(sprint.step, own, stride, reads_f=True)
+        def step(number: Array, stride: sprint.Stride) -> sprint.Stride:
+            return lanes.each(functools.partial(sprint.step, number), own, stride, reads_f=True)
 
-        def lap(stride: sprint.Stride) -> sprint.Stride:
-            return lax.fori_loop(0, ticks, lambda _, old: step(old), stride)
+        def lap(number: Array, stride: sprint.Stride) -> sprint.Stride:
+            first = odd + number * ticks
+            return lax.fori_loop(0, ticks, lambda tick, old: step(first + tick, old), stride)
 
-        last = lanes.each(sprint.begin, own, records)
-        last = lanes.repeat(lambda count, _: count < steps - laps * ticks, step, last)
+        def counted(carry: tuple[Array, sprint.Stride]) -> tuple[Array, sprint.Stride]:
+            return carry[0] + 1, step(*carry)
+
+        first = jnp.int32(0), lanes.each(sprint.begin, own, records)
+        last = lanes.repeat(lambda count, _: count < odd, counted, first)[1]
         if ticks > 1:
-            last = lax.fori_loop(jnp.int32(0), laps, lambda _, stride: lap(stride), last)
+            last = lax.fori_loop(jnp.int32(0), laps, lap, last)
         return lanes.put(
             written, targets, lanes.each(sprint.finish, own, records, last, reads_f=True)
         )
@@ -78,10 +84,11 @@ def _sprint(lanes: Lanes, ledger: Record) -> Record:
 
 class _Pool:
     def __init__(self, lanes: Lanes, ledger: Record) -> None:
-        self.lanes, self.ledger, self.stages = lanes, ledger, stages_for(ledger.x.shape[1])
-        self.shares_answers = type(lanes.job.outline.method).evaluate is Method.evaluate
+        self.lanes, self.ledger, task = lanes, ledger, lanes.job.outline
+        self.stages = stages_for(ledger.x.shape[1], not task.method.safeguarded)
+        self.shares_answers = type(task.method).evaluate is Method.evaluate and not task.minibatch
         # At the stray point of an idle lane, an inner solver may raise or hold up all lanes.
-        self.rests_at_origin = lanes.width > 1 and traits(lanes.job.outline.objective).irregular
+        self.rests_at_origin = lanes.width > 1 and traits(task.objective).irregular
 
     def run(self, history: Array | None) -> tuple[Record, Array | None]:
         lanes, ends = self.lanes, {name: getattr(self.ledger, name) for name in Ends._fields[:-1]}

@@ -100,16 +100,17 @@ class Ends(NamedTuple):
     history: Any  # for each step a row of x, value and grad_norm; or None
 
     @staticmethod
-    def of(ledger: "Record | Ends", history: Any, xp: Any) -> "Ends":
-        if history is not None:
-            rows = xp.minimum(
-                xp.arange(history.shape[1], dtype=xp.int32)[None], xp.asarray(ledger.steps)[:, None]
-            )
-            rows += xp.arange(len(rows), dtype=xp.int32)[:, None] * history.shape[1]
-            history = xp.asarray(history).reshape(-1, history.shape[2]).take(rows, axis=0)
-        return Ends._make(
-            [*(xp.asarray(getattr(ledger, name)) for name in Ends._fields[:-1]), history]
-        )
+    def of(record: Record, history: Any) -> "Ends":
+        return Ends._make([*(getattr(record, name) for name in Ends._fields[:-1]), history])
+
+    def filled(self, xp: Any) -> "Ends":
+        """With each run's last row of the history repeated to its end."""
+        if self.history is None:
+            return self
+        count, length, width = self.history.shape
+        rows = xp.minimum(xp.arange(length, dtype=xp.int32)[None], self.steps[:, None])
+        rows += xp.arange(count, dtype=xp.int32)[:, None] * length
+        return self._replace(history=self.history.reshape(-1, width).take(rows, axis=0))
 
     @staticmethod
     def shapes(job: Job, leading: tuple[int, ...], size: int, dtype: Any) -> "Ends":

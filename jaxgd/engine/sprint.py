@@ -22,12 +22,13 @@ class Stride(NamedTuple):
 
 def begin(task: Task, record: Record) -> Stride:
     x, state = record.x, task.method.init(task.problem(record.x), record.x)
-    return Stride(x, state, (x, jnp.full((), jnp.inf, x.dtype)) if task.method.keeps_best else None)
+    return Stride(x, state, (x, jnp.full((), jnp.inf, x.dtype)) if task.keeps_best else None)
 
 
-def step(task: Task, stride: Stride) -> Stride:
+def step(number: Any, task: Task, stride: Stride) -> Stride:
     """A value that is never used is never computed."""
-    point = task.method.evaluate(problem := task.problem(stride.x), stride.x)
+    problem = task.at_step(number).problem(stride.x)
+    point = task.method.evaluate(problem, stride.x)
     proposal, state = task.method.propose(problem, point, stride.state)
     return Stride(proposal.x, state, stride.best and _better(stride.best, stride.x, point.value))
 
@@ -36,7 +37,7 @@ def all_steps(task: Task, record: Record) -> Stride:
     """A lap that ends exactly as it began would only be repeated, so the rest are skipped."""
 
     def run(steps: Any, first: Stride) -> Stride:
-        return lax.fori_loop(np.int32(0), steps, lambda _, stride: step(task, stride), first)
+        return lax.fori_loop(np.int32(0), steps, lambda n, stride: step(n, task, stride), first)
 
     def lap(carry: tuple[Stride, Array]) -> tuple[Stride, Array]:
         before, left = carry
@@ -45,8 +46,9 @@ def all_steps(task: Task, record: Record) -> Stride:
         return after, jnp.where(jnp.all(jnp.stack(same)), 0, left - 1)
 
     first = begin(task, record)
-    if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(first)):
-        return run(task.max_steps, first)  # a count of steps never repeats
+    counts = not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(first))
+    if counts or task.minibatch:  # neither repeats
+        return run(task.max_steps, first)
     laps, rest = jnp.divmod(task.max_steps, _LAP)
     return lax.while_loop(lambda carry: carry[1] > 0, lap, (run(rest, first), laps))[0]
 

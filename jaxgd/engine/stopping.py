@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.linalg.dense import dot
-from jaxgd.methods.protocol import Outcome, Point, Proposal
+from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
 from jaxgd.problem.problem import Problem, traits
 
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
@@ -17,9 +17,10 @@ _NOT_YET_MOVED = -(2**30)
 
 
 class Watch(NamedTuple):
-    """What the tests remember. A rule that is not safeguarded needs `idle` alone."""
+    """What the tests remember. A rule needs only the first two."""
 
     idle: Array  # ticks without progress
+    is_near: Any = None  # a minimum, by the last step that moved
     rejections: Any = None  # in a row
     lowest: Any = None
     last_predicted: Any = None
@@ -33,11 +34,11 @@ class Judgement(NamedTuple):
     stuck: Array  # more steps are impossible
 
 
-def begin(safeguarded: bool, x: Array) -> Watch:
-    if not safeguarded:  # a schedule may warm up from a rate of zero
-        return Watch(jnp.int32(_NOT_YET_MOVED))
+def begin(method: Method, x: Array) -> Watch:
+    if not method.safeguarded:  # a rule of the user's may warm up from a rate of zero
+        return Watch(jnp.int32(_NOT_YET_MOVED), jnp.zeros((), bool) if method.may_pause else None)
     infinite = jnp.full((), jnp.inf, x.dtype)
-    return Watch(jnp.int32(0), jnp.int32(0), infinite, jnp.zeros((), x.dtype), infinite)
+    return Watch(jnp.int32(0), None, jnp.int32(0), infinite, jnp.zeros((), x.dtype), infinite)
 
 
 def resolution(problem: Problem, x: Array, travel: Array) -> Array:
@@ -58,13 +59,24 @@ def judge_rule(
     travel: Array,
     watch: Watch,
     patience: int,
+    may_pause: bool,
 ) -> Judgement:
-    """A rule takes every finite step, and is done when its steps no longer move `x`."""
-    still = jnp.all(jnp.abs(trial.x - point.x) <= 2 * resolution(problem, point.x, travel))
-    idle = jnp.where(still, watch.idle + 1, 0)
+    """A rule takes every finite step, and is done when its steps no longer move `x`.
+
+    One that may pause is done only if the gradients say too that little is left.
+    """
+    step = jnp.abs(trial.x - point.x)
+    still = jnp.all(step <= 2 * resolution(problem, point.x, travel))
+    idle, is_near = jnp.where(still, watch.idle + 1, 0), None
+    if may_pause:
+        slope = jnp.max(jnp.abs(problem.projected(trial.x, trial.grad)))
+        change = jnp.max(jnp.abs(trial.grad - point.grad))
+        near = problem.eps**0.5 * jnp.maximum(travel, jnp.abs(trial.x))
+        is_near = jnp.where(still, watch.is_near, jnp.all(slope * step <= change * near))
+        idle = jnp.where(is_near, idle, 0)
     decrease = point.value - trial.value
     outcome = Outcome(finite, decrease, jnp.ones_like(decrease))
-    return Judgement(outcome, Watch(idle), idle >= patience, ~finite)
+    return Judgement(outcome, Watch(idle, is_near), idle >= patience, ~finite)
 
 
 def judge_descent(
@@ -114,7 +126,7 @@ def judge_descent(
     restart = accepted & ~tiny
     least = jnp.where(restart, jnp.inf, jnp.where(sharper, predicted, watch.least_predicted))
     watch_after = Watch(
-        idle, rejections, lowest, jnp.where(accepted, predicted, watch.last_predicted), least
+        idle, None, rejections, lowest, jnp.where(accepted, predicted, watch.last_predicted), least
     )
 
     # The next step should be shorter than this one, by as much as this was than the last.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxgd.methods.protocol import Method
@@ -25,6 +26,19 @@ class Task(NamedTuple):
     grad_tolerance: Any
     step_tolerance: Any
     target: Any
+    minibatch: Objective | None  # what a step sees of it; the last input is the step's number
+
+    def at_step(self, number: Any) -> "Task":
+        if self.minibatch is None:
+            return self
+        inputs = [*self.minibatch.inputs[:-1], jnp.asarray(number, jnp.int32)]
+        changes = {"function": self.minibatch.function, "inputs": inputs}
+        return self._replace(objective=dataclasses.replace(self.objective, **changes))
+
+    @property
+    def keeps_best(self) -> bool:
+        """The values of different batches cannot be compared."""
+        return self.method.keeps_best and self.minibatch is None
 
     def problem(self, x: Array) -> Problem:
         return Problem(self.objective, self.bounds, sizes_of(x))
@@ -52,6 +66,13 @@ class Job:
 
     def task(self, arrays: list[Any]) -> Task:
         return self.skeleton.fill(arrays)
+
+    def of_steps(self) -> "Job":
+        """For weighing the cost of a step: the job whose objective is the one that a step sees."""
+        task = self.task([Varying(0.0, axes) for axes in self.axes])
+        if task.minibatch is None:
+            return self
+        return Job.of(task._replace(objective=task.minibatch, minibatch=None), self.history)[0]
 
     def apart(self, arrays: list[Any]) -> tuple[list[Any], list[Any]]:
         """The arrays that all runs share, and those that vary."""

@@ -42,8 +42,7 @@ class Threads:
         """Under a trace. The ends of rows beyond the block's count mean nothing."""
         (shared, own), length = block.apart(self.job), len(block.starts)
         inputs = [*own, (block.starts, jnp.arange(length, dtype=jnp.int32))]
-        ends = self.kernel(shared, inputs, block.count, length)
-        return Ends.of(ends, ends.history, jnp)
+        return self.kernel(shared, inputs, block.count, length).filled(jnp)
 
 
 def _solve(job: Job, task: Task, start: Array) -> Ends:
@@ -69,5 +68,4 @@ def _solve(job: Job, task: Task, start: Array) -> Ends:
         return transitions.examine(task, record), history
 
     last = lax.while_loop(lambda carry: carry[0].phase != Phase.DONE, turn, (record, history))
-    # The history is returned as it lies, so that it is written in place.
-    return Ends.of(last[0], None, jnp)._replace(history=last[1])
+    return Ends.of(*last)

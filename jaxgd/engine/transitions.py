@@ -23,10 +23,12 @@ _FEW_ROUNDS = 3  # for a run that has little or nothing to show for them
 
 
 def after_descent(task: Task, record: Record, run: descent.Run) -> Record:
-    kept = ("travel", "milestones", "falls", "steps", "evaluations", "ending")
+    kept, x = ("milestones", "falls", "steps", "evaluations", "ending"), descent.last_x(run)
     return record._replace(
         **{name: getattr(run, name) for name in kept},
-        x=descent.last_x(run),
+        x=x,
+        # A rule may stray uphill by any distance, which says nothing of f's scale.
+        travel=run.travel if task.method.safeguarded else jnp.abs(x - run.origin),
         units=descent.learnt_units(task, run),
         phase=jnp.int32(Phase.EXAMINE),
     )
@@ -36,7 +38,8 @@ def case_of(task: Task, record: Record) -> Case:
     x = task.problem(record.x).confine(record.x, record.x)
     units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
     past = record.origin, record.travel, record.milestones[0], record.falls[0]
-    end = End(x, *past, units, record.least_rank, record.earlier, record.rounds > 0)
+    cut_short = (record.ending == Ending.BUDGET) | (record.ending == Ending.TOLERANCE)
+    end = End(x, *past, units, record.least_rank, record.earlier, record.rounds > 0, cut_short)
     retries = jnp.where(record.status == Status.STALLED, record.rounds, 0)
     return open_case(end, lengths_of(task.problem(x), end, task.is_thorough, retries))
 
@@ -91,9 +94,11 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
         & (case.value - case.lowest.value < CLEAR * case.value_noise)
     )
     ran_on = (status == Status.FLAT) & found.walked & (found.ran_off | found.one_sided)
+    # At this value, only a plain minimum can clear a run that was seen to run off.
+    least_rank = jnp.where(is_faint, rank_of(case) + 1, case.end.least_rank)
     retraces &= again
     return done._replace(
-        least_rank=jnp.where(is_faint | ran_on, rank_of(case) + 1, case.end.least_rank),
+        least_rank=jnp.where(ran_on, problem.size + 1, least_rank),
         earlier=jnp.where(retraces, case.value, record.earlier),
         milestones=jnp.where(retraces, record.milestones[0], record.milestones),
         phase=jnp.where(again, jnp.int32(Phase.DESCEND), done.phase),
@@ -112,7 +117,7 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
 def examine(task: Task, record: Record) -> Record:
     """The whole verdict in plain loops, for a back end that compiles the objective only once."""
     problem, case = task.problem(record.x), case_of(task, record)
-    for stage in stages_for(problem.size):
+    for stage in stages_for(problem.size, not task.method.safeguarded):
         case = _through(stage, problem, case)
     return after_verdict(task, record, case)
 

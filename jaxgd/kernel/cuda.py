@@ -15,6 +15,12 @@ from jaxgd.kernel.target.thread import ENTRY
 _STACK_SHARE = 8  # of the card's memory; by default JAX leaves a quarter
 _WARP = 32  # threads, which make one block
 _FEWEST_WARPS, _MOST_WARPS = 4, 64  # for each processor
+_PROPERTIES = (
+    "COMPUTE_CAPABILITY_MAJOR",
+    "COMPUTE_CAPABILITY_MINOR",
+    "MULTIPROCESSOR_COUNT",
+    "MAX_THREADS_PER_MULTIPROCESSOR",
+)
 
 
 class Card:
@@ -50,14 +56,8 @@ class Card:
 
 @functools.cache
 def _properties() -> list[int]:
-    names: tuple[str, ...] = (
-        "COMPUTE_CAPABILITY_MAJOR",
-        "COMPUTE_CAPABILITY_MINOR",
-        "MULTIPROCESSOR_COUNT",
-    )
-    names += ("MAX_THREADS_PER_MULTIPROCESSOR",)
     _call(driver.cuInit, 0)
-    kinds = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in names)
+    kinds = (getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{n}") for n in _PROPERTIES)
     return [_call(driver.cuDeviceGetAttribute, kind, 0) for kind in kinds]
 
 

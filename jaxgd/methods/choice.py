@@ -18,6 +18,8 @@ _SQUARES_JACOBIAN_ENTRIES = 2**24
 
 
 def choose(method: Any, objective: Objective, layout: Layout) -> Method:
+    if isinstance(method, optax.MultiSteps):
+        method = method.gradient_transformation()
     if isinstance(method, optax.GradientTransformation):
         transformation = method
         method = Optax(lambda: transformation)

@@ -58,6 +58,14 @@ class _FixedRule(Method):
     name = "GradientDescent"
     is_formula = True
 
+    @property
+    def may_pause(self) -> bool:
+        return callable(self.rate)
+
+    @property
+    def given_rate(self) -> Any:
+        return self.rate
+
     def init(self, problem: Problem, x: Array) -> Any:
         velocity = None if self.momentum is None else jnp.zeros_like(x)
         return velocity, jnp.int32(0) if callable(self.rate) else None

@@ -1,5 +1,6 @@
 """Any optax transformation as a method."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,14 @@ from jaxgd.problem.layout import Layout
 from jaxgd.problem.objective import Objective
 from jaxgd.problem.problem import Problem
 from jaxgd.problem.tracing import Traced, trace
-from jaxgd.trees import is_dynamic, partition
+from jaxgd.trees import is_dynamic, nodes_of, partition
+
+_REFUSED = {  # by the type of their state
+    optax.LookaheadState: "lookahead steps a pair of parameters. Pass the optimiser inside it",
+    optax.contrib.DifferentiallyPrivateAggregateState: (
+        "it needs a gradient for each example, and f gives one for all. Use optax.noisy_sgd"
+    ),
+}
 
 
 class Optax(Method):
@@ -64,7 +72,13 @@ class Optax(Method):
 
             grad = tree(point.grad)
             extras = {"value": point.value, "grad": grad, "value_fn": value_fn}
-            updates, new = build(numbers).update(grad, state, tree(point.x), **extras)
+            # A line search refuses what it does not know.
+            if nodes_of(state, optax.contrib.HutchinsonState):
+                extras["obj_fn"] = value_fn
+            if nodes_of(state, optax.contrib.SAMState):
+                extras["grad_fn"] = lambda params, _: jax.grad(value_fn)(params)
+            update = build(numbers).update
+            updates, new = update(grad, state, tree(point.x), **_taken_by(update, extras))
             return point.x + flat(updates), jax.tree.map(
                 lambda a, b: jnp.asarray(a, b.dtype), new, state
             )
@@ -73,18 +87,38 @@ class Optax(Method):
         point = Point(x, jax.ShapeDtypeStruct((), layout.dtype), x)  # type: ignore[arg-type]
         examples = jax.tree.map(one_of, (numbers, objective))
         traced_init = trace(init, examples[0], x)
+        for kind, reason in _REFUSED.items():
+            if nodes_of(traced_init.code.outputs, kind):
+                raise ValueError(f"This transformation cannot be a method: {reason}.")
         traced_step = trace(step, *examples, (x, x), point, traced_init.code.outputs)
-        return _Transformation(traced_init, traced_step, numbers)
+        place = skeleton.fill(range(len(numbers))).get("learning_rate")
+        place = place if isinstance(place, int) else None
+        return _Transformation(traced_init, traced_step, numbers, place)
+
+
+def _taken_by(update: Callable[..., Any], extras: dict[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(update).parameters
+    takes_all = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    return {name: extra for name, extra in extras.items() if takes_all or name in parameters}
 
 
 class _Transformation(Method):
     traced_init: Traced
     traced_step: Traced
     numbers: list[Any]
+    rate_place: int | None
 
     name = "Optax"
     keeps_best = True
     is_formula = True
+
+    @property
+    def may_pause(self) -> bool:
+        return bool(jax.tree.leaves(self.traced_init.code.outputs))
+
+    @property
+    def given_rate(self) -> Any:
+        return None if self.rate_place is None else self.numbers[self.rate_place]
 
     def footprint(self, size: int) -> tuple[int, int]:
         state = jax.tree.leaves(self.traced_init.code.outputs)

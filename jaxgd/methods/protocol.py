@@ -79,6 +79,16 @@ class Method:
         """If true, only steps downhill are accepted, and `update` must shorten a rejected one."""
         return False
 
+    @property
+    def may_pause(self) -> bool:
+        """Whether a rule that stands still may move again, as one with a schedule does."""
+        return False
+
+    @property
+    def given_rate(self) -> Any:
+        """The learning rate, for the report of a sweep over it."""
+        return None
+
     def budget(self, size: int) -> int:
         """The default for `max_steps`."""
         return 10_000

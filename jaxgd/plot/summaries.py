@@ -94,20 +94,26 @@ def basins(
     return ax
 
 
-def learning_rates(results: Result, rates: Any, *, ax: Any = None) -> Any:
-    """Steps and status against the learning rate, for a sweep made with `Each(rates)`."""
-    rates, steps = np.asarray(rates), np.asarray(results.steps)
-    if rates.ndim != 1 or steps.shape[:1] != rates.shape:
+def learning_rates(results: Result, rates: Any, *, y: str | None = None, ax: Any = None) -> Any:
+    """How each run ended against its learning rate, for a sweep made with `Each(rates)`.
+
+    Args:
+        y: `"steps"` or `"value"`. By default it is the value if the runs saw `Batches`.
+    """
+    y = y or ("value" if results._setting.has_batches else "steps")
+    if y not in ("steps", "value"):
+        raise ValueError(f'y must be "steps" or "value", not {y!r}.')
+    rates, heights = np.asarray(rates), np.asarray(getattr(results, y))
+    if rates.ndim != 1 or heights.shape[:1] != rates.shape:
         raise ValueError("rates must be the vector that was given to the method as Each(rates).")
     ax, statuses = axes_or_new(ax), np.ravel(results.status)
-    _scatter_by_status(
-        ax,
-        np.repeat(rates, steps.size // len(rates)),
-        np.maximum(steps.ravel(), 1),
-        statuses,
-        statuses,
-    )
-    ax.set(xscale="log", yscale="log", xlabel="learning rate", ylabel="steps")
+    heights = np.maximum(heights.ravel(), 1) if y == "steps" else heights.ravel()
+    # The last value of a run that diverged would squash all the others.
+    shown = (statuses != Status.DIVERGED) & np.isfinite(heights) | (y == "steps")
+    along = np.repeat(rates, len(heights) // len(rates))
+    _scatter_by_status(ax, along[shown], heights[shown], statuses[shown], statuses)
+    scale = "log" if np.all(heights[shown] > 0) else "linear"
+    ax.set(xscale="log", yscale=scale, xlabel="learning rate", ylabel=y)
     return ax
 
 

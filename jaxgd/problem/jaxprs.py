@@ -5,6 +5,8 @@ from typing import Any
 
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
+from jaxgd.meshes import off_mesh
+
 CUSTOM_RULES = ("custom_jvp_call", "custom_vjp_call")
 NO_SUCH_DERIVATIVE = (TypeError, ValueError, NotImplementedError)  # what JAX raises for a mode
 
@@ -45,6 +47,6 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
 
 def apply(equation: JaxprEqn, *inputs: Any) -> list[Any]:
     primitive = equation.primitive
-    with equation.ctx.manager:
+    with equation.ctx.manager, off_mesh():
         outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
     return outputs if primitive.multiple_results else [outputs]

@@ -7,8 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxgd.meshes import gathered
+from jaxgd.problem.batches import at_step, dealt, whole
 from jaxgd.problem.each import Varying, one_of, spread
 from jaxgd.problem.layout import Layout
+from jaxgd.problem.repeatable import require_repeatable
 from jaxgd.problem.tracing import Traced, trace
 from jaxgd.trees import PyTree, is_dynamic, partition
 
@@ -91,7 +94,8 @@ def read_objective(
     if not isinstance(args, tuple):
         raise TypeError(f"args must be a tuple, not {type(args).__name__}. Write args=(value,).")
     inputs, skeleton = partition(
-        (carried, spread(args)), lambda leaf: isinstance(leaf, Varying) or is_dynamic(leaf)
+        (carried, spread(jax.tree.map(gathered, whole(args)))),
+        lambda leaf: isinstance(leaf, Varying) or is_dynamic(leaf),
     )
     is_squares = isinstance(f, SumOfSquares)
     call = f.residual if isinstance(f, SumOfSquares) else f
@@ -106,12 +110,27 @@ def read_objective(
         return _as_vector(output) if is_squares else _as_scalar(output), aux
 
     x = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
-    function = trace(flat_function, x, [one_of(leaf) for leaf in inputs], is_differentiated=True)
+    examples = x, [one_of(leaf) for leaf in inputs]
+    function = trace(flat_function, *examples, is_differentiated=True)
+    require_repeatable(function, lambda: trace(flat_function, *examples))
     returned = function.code.outputs[0].dtype
     if not jnp.issubdtype(returned, jnp.floating):
         raise TypeError(f"The objective must return a real floating scalar, not {returned}.")
     eps = max(float(jnp.finfo(dtype).eps) for dtype in {*layout.dtypes, returned})
     return Objective(function, inputs, is_squares, -1 if maximize else 1, eps)
+
+
+def read_minibatch(
+    f: Callable[..., Any], layout: Layout, carried: list[Any], args: Any, steps: int, *options: bool
+) -> Objective:
+    """The objective on the batches of one step, whose number is its last input."""
+    call = f.residual if isinstance(f, SumOfSquares) else f
+
+    def on_batch(x: PyTree, args: PyTree, step: jax.Array) -> Any:
+        return call(x, *at_step(args, step))
+
+    batched = SumOfSquares(on_batch) if isinstance(f, SumOfSquares) else on_batch
+    return read_objective(batched, layout, carried, dealt(args, steps), *options)
 
 
 def _as_scalar(output: Any) -> jax.Array:

@@ -181,7 +181,6 @@ class Problem:
         unit_vectors = jnp.eye(self.size, dtype=self.length.dtype)
         kind = traits(self.objective)
         cached, most = (elements // max(1, kind.largest) for elements in _ELEMENTS_AT_ONCE)
-        # jaxlib 0.10 can fail on the layout of a batch of FFTs.
         is_serial = kind.irregular or kind.fans_out or self.objective.by_columns
         at_once = 1 if is_serial else max(1, cached, min(most, _LEAST_COLUMNS))
         if at_once >= self.size:

@@ -23,6 +23,14 @@ class Source:
         leaves, skeleton = partition((objective, bounds), lambda _: True)
         return Source(skeleton, tuple(map(axes_of, leaves)), list(map(values_of, leaves)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds neither the objective's code nor its data."""
+        objective, bounds = self.open()
+        return Source.of, (dataclasses.replace(objective, function=None, inputs=[]), bounds)  # type: ignore[arg-type]
+
+    def __deepcopy__(self, _: Any) -> "Source":
+        return self
+
     def open(self) -> tuple[Objective, Any]:
         """The objective and the bounds, with `Varying` leaves where they vary."""
         pairs = zip(self.arrays, self.axes, strict=True)

@@ -10,14 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from jaxgd.problem.fingerprint import fingerprint
-from jaxgd.problem.jaxprs import apply, interpret
+from jaxgd.problem.rewriting import made_plain
 from jaxgd.trees import PyTree, full_products
-
-_LARGE = 2**12
 
 
 class Code:
@@ -72,24 +69,5 @@ def trace(
     """Code that `is_differentiated`, for its first input, is known by its custom rules too."""
     # A fresh wrapper each time: JAX's own cache is keyed on identity.
     closed, outputs = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
-    if _hides_large_constant(closed):
-        closed = jax.make_jaxpr(functools.partial(_run_inlined, closed))(*jax.tree.leaves(examples))
+    closed = made_plain(closed)
     return Traced(_first_seen(Code(closed, outputs, is_differentiated)), list(closed.consts))
-
-
-def _hides_large_constant(closed: ClosedJaxpr) -> bool:
-    """Whether a function that the user jitted closes over an array too large to compile in."""
-    calls = [eqn.params["jaxpr"] for eqn in closed.jaxpr.eqns if eqn.primitive.name == "jit"]
-    return any(
-        any(np.size(constant) > _LARGE for constant in call.consts) or _hides_large_constant(call)
-        for call in calls
-    )
-
-
-def _run_inlined(closed: ClosedJaxpr, *inputs: Any) -> list[Any]:
-    def run(equation: JaxprEqn, values: list[Any]) -> list[Any]:
-        if equation.primitive.name == "jit":
-            return _run_inlined(equation.params["jaxpr"], *values)
-        return apply(equation, *values)
-
-    return interpret(closed, inputs, run, lambda constant: constant)

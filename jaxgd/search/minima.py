@@ -58,7 +58,7 @@ class Minima:
     _value_accuracy: Array
     _source: Source
     _sign: int
-    _by: Any
+    _is_by_x: bool
     stopped_by: str | None = None
 
     @property
@@ -73,6 +73,11 @@ class Minima:
             raise ValueError(
                 f"eigenvalues needs the Hessian, and {size:,} variables are past the limit of "
                 f"{MOST_MATRIX_ROWS:,}."
+            )
+        if self._source.open()[0].function is None:
+            raise ValueError(
+                "eigenvalues needs the objective, which a pickle does not hold. Read it before "
+                "pickling the minima, and it is kept."
             )
         flat = self._points.flat()
         return _eigenvalues(self._source, flat) if len(self) else jnp.asarray(flat)
@@ -136,7 +141,7 @@ def distinct_minima(
         own.value,
         source.take(STARTS, chosen),
         objective.sign,
-        by,
+        by is None,
     )
 
 

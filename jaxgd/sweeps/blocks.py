@@ -23,9 +23,10 @@ from jaxgd.engine.programs import programs_for
 from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
 from jaxgd.kernel import Cancellation
+from jaxgd.meshes import mesh_around
 from jaxgd.problem.each import Varying
 from jaxgd.problem.problem import traits
-from jaxgd.sweeps.devices import Placement, exchange, serial_blas, share_of, workers_on
+from jaxgd.sweeps.devices import Placement, connect, exchange, serial_blas, share_of, workers_on
 from jaxgd.sweeps.stores import DeviceStore, HostStore
 from jaxgd.trees import usual_promotion
 
@@ -60,6 +61,7 @@ def sweep(
     """The ends of all runs in the grid's shape, in NumPy or on an accelerator. With no kernels, XLA
     runs them."""
     uses_xla, devices = not is_kernel_alone(kernels), placement.devices
+    connect(devices)
     workers = workers_on(placement, uses_xla and traits(job.outline.objective).fans_out)
     blocks = _Blocks(job, grid, starts, arrays, placement, workers, kernels, observers)
     finished = np.zeros(grid.size, bool)
@@ -144,7 +146,7 @@ class _Blocks:
     def run(self, gaps: list[range]) -> Generator[tuple[range, Ends], None, None]:
         """Work through the gaps, and yield each block's rows and ends once the store has them."""
         self.pending, self.dealing = collections.deque(gaps), threading.Lock()
-        if self.is_brief:
+        if self.is_brief and not mesh_around():  # a thread has none
             yield from (self.work(0, gap) for gap in gaps)
             return
         done: queue.SimpleQueue[tuple[range, Ends] | Exception] = queue.SimpleQueue()

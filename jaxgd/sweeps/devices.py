@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -35,9 +35,8 @@ class Placement(NamedTuple):
     devices: Devices
     platform: str
     home: Any  # the device that results are committed to, or None
-    meets_mesh: bool = False  # some input lies on several devices
 
-    def gathered(self, tree: PyTree) -> PyTree:
+    def at_home(self, tree: PyTree) -> PyTree:
         """With nothing committed to another device than the results are."""
         if self.home is None or is_staged():
             return tree
@@ -53,8 +52,7 @@ class Placement(NamedTuple):
 
     def keeps(self, ends: PyTree) -> bool:
         """Whether these ends can stay where they are made."""
-        is_alone = len(self.devices) == 1 and not self.meets_mesh
-        return self.platform != "cpu" and is_alone and self.has_room(ends)
+        return self.platform != "cpu" and len(self.devices) == 1 and self.has_room(ends)
 
 
 def place(devices: Devices | None, arrays: list[Any]) -> Placement:
@@ -65,9 +63,7 @@ def place(devices: Devices | None, arrays: list[Any]) -> Placement:
     if not (devices or home or isinstance(default, jax.Device)):
         default = jax.local_devices(backend=default)[0]
     devices = devices or (home or default,)
-    # Only results that are committed to no device can be used together with arrays on a mesh.
-    meets_mesh = any(home_of(a) and len(a.sharding.device_set) > 1 for a in arrays)
-    return Placement(devices, devices[0].platform, None if meets_mesh else home, meets_mesh)
+    return Placement(devices, devices[0].platform, home)
 
 
 @functools.cache
@@ -120,9 +116,19 @@ def share_of(process: int, devices: Devices, rows: int) -> range:
     return range(rows * before // len(devices), rows * (before + own) // len(devices))
 
 
+def connect(devices: Devices) -> None:
+    """The first collective times out if processes reach it far apart, as they may at the end."""
+    if _has_several_processes(devices):
+        multihost_utils.process_allgather(np.int32(0))
+
+
+def _has_several_processes(devices: Devices) -> bool:
+    return len({device.process_index for device in devices}) > 1
+
+
 def exchange(tables: PyTree, devices: Devices) -> None:
     """Fill in, in place, the rows that other processes worked on."""
-    if len({device.process_index for device in devices}) == 1:
+    if not _has_several_processes(devices):
         return
     for table in jax.tree.leaves(tables):
         shares = [share_of(process, devices, len(table)) for process in range(jax.process_count())]
@@ -139,14 +145,3 @@ def pinned(array: Any, device: Any) -> Any:
         return jax.device_put(array, device)
     mesh = Mesh(np.array([device]), ("starts",))
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec()))
-
-
-def sharded(
-    function: Callable[[PyTree, PyTree], PyTree], devices: Devices
-) -> Callable[..., PyTree]:
-    """`function(shared, rows)` under a trace, with the rows split evenly among the devices."""
-    whole, split = PartitionSpec(), PartitionSpec("starts")
-    mesh = Mesh(np.array(devices), ("starts",))
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
-    )

@@ -149,7 +149,7 @@ def _witness(job: Job, tables: list[Array], places: Any, starts: Array) -> dict[
             [jnp.append(jnp.sum(entries, 0), value), jnp.append(sizes, level)], axis=-1
         )
 
-    first = task_of(jax.tree.map(lambda place: place[0], places))
+    first = task_of(jax.tree.map(lambda place: place[0], places)).at_step(0)
     return {"objective": lax.map(observe, (places, starts)), "method": _rehearse(first, starts[0])}
 
 

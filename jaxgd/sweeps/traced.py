@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
+from jax.sharding import Mesh
 
 from jaxgd.engine.backends import is_kernel_alone, kernels_for
 from jaxgd.engine.grid import Grid, tables_of
@@ -24,9 +25,10 @@ from jaxgd.engine.pool import settle
 from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job
 from jaxgd.engine.threads import Threads
+from jaxgd.meshes import gathered, mesh_around, split_among
 from jaxgd.problem.each import Varying
 from jaxgd.sweeps.blocks import sweep
-from jaxgd.sweeps.devices import Placement, pinned, place, sharded
+from jaxgd.sweeps.devices import Placement, pinned, place
 from jaxgd.trees import is_key, usual_promotion
 
 _solve = Primitive("jaxgd_solve")
@@ -48,7 +50,9 @@ def solve_traced(
     devices, platform, kernels = placement.devices, placement.platform, None
     if backend == "kernel":  # if it cannot run, say so now
         kernels = kernels_for(job, arrays, starts.values, platform, backend, grid.size)
-    if len(devices) == 1 or isinstance(kernels, Kernels):  # which have every core already
+    # A CPU's kernels have every core already, and the lowering shares out the runs on a mesh.
+    has_mesh = mesh_around(map(jax.typeof, (starts.values, *arrays)))
+    if len(devices) == 1 or isinstance(kernels, Kernels) or has_mesh:
         inputs = lax.stop_gradient([starts.values, *arrays])
         if placement.home is not None:
             inputs[0] = pinned(inputs[0], placement.home)
@@ -56,15 +60,31 @@ def solve_traced(
         *leaves, on_kernel = _solve.bind(*inputs, **options)
         return Ends._make([*leaves, None][: len(Ends._fields)]), on_kernel
 
-    def on_one_device(shared: Any, rows: Array) -> Ends:
-        values = Varying(shared[0], starts.axes)
-        return _solve_rows(job, grid, values, shared[1], rows, platform, kernels)
+    mesh = Mesh(np.array(devices), ("starts",))
+    solve = functools.partial(_on_mesh, job, grid, starts.axes, mesh, platform, kernels)
+    ends = jax.jit(solve)(*lax.stop_gradient((starts.values, arrays)))
+    return ends, np.full(grid.shape, kernels is not None)
 
-    padded = -(-grid.size // len(devices)) * len(devices)
-    shared = lax.stop_gradient((starts.values, arrays))
-    ends = jax.jit(sharded(on_one_device, devices))(shared, jnp.arange(padded, dtype=jnp.int32))
-    on_kernel = np.full(grid.shape, kernels is not None)
-    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends), on_kernel
+
+def _on_mesh(
+    job: Job,
+    grid: Grid,
+    start_axes: Any,
+    mesh: Any,
+    platform: str,
+    threads: Threads | None,
+    starts: Array,
+    arrays: list[Any],
+) -> Ends:
+    """Each device has all the arrays, and an even share of the runs."""
+
+    def on_one_device(shared: Any, rows: Array) -> Ends:
+        values = Varying(shared[0], start_axes)
+        return _solve_rows(job, grid, values, shared[1], rows, platform, threads)
+
+    rows = jnp.arange(-(-grid.size // mesh.size) * mesh.size, dtype=jnp.int32)
+    ends = split_among(mesh, on_one_device, (starts, arrays), rows)
+    return jax.tree.map(lambda rows: grid.fold(rows[: grid.size]), ends)
 
 
 @usual_promotion()
@@ -107,10 +127,13 @@ def _lowered(
 ) -> list[Array]:
     kernels = kernels_for(job, list(arrays), starts, platform, backend, grid.size, is_compiled=True)
     if not isinstance(kernels, Kernels):
-        rows = jnp.arange(grid.size, dtype=jnp.int32)
-        values = Varying(starts, start_axes)
-        ends = _solve_rows(job, grid, values, list(arrays), rows, platform, kernels)
-        return [*map(grid.fold, jax.tree.leaves(ends)), jnp.full(grid.shape, kernels is not None)]
+        if mesh := mesh_around(map(jax.typeof, (starts, *arrays))):
+            ends = _on_mesh(job, grid, start_axes, mesh, platform, kernels, starts, list(arrays))
+        else:
+            rows, values = jnp.arange(grid.size, dtype=jnp.int32), Varying(starts, start_axes)
+            ends = _solve_rows(job, grid, values, list(arrays), rows, platform, kernels)
+            ends = jax.tree.map(grid.fold, ends)
+        return [*jax.tree.leaves(ends), jnp.full(grid.shape, kernels is not None)]
 
     def on_host(_: Any, outputs: list[Any], *buffers: Any) -> None:
         # Copies, since a thread may outlive this call if it fails.
@@ -129,9 +152,10 @@ def _lowered(
 def _eager(
     starts: Array, *arrays: Array, job: Job, grid: Grid, start_axes: Any, backend: Any
 ) -> list[Array]:
-    placement = place(None, [starts, *arrays])
-    kernels = kernels_for(job, list(arrays), starts, placement.platform, backend, grid.size)
-    ends = sweep(job, grid, Varying(starts, start_axes), list(arrays), placement, kernels)
+    starts, *inputs = map(gathered, (starts, *arrays))
+    placement = place(None, [starts, *inputs])
+    kernels = kernels_for(job, inputs, starts, placement.platform, backend, grid.size)
+    ends = sweep(job, grid, Varying(starts, start_axes), inputs, placement, kernels)
     on_kernel = np.full(grid.shape, is_kernel_alone(kernels))
     return jax.device_put([*jax.tree.leaves(ends), on_kernel], placement.home)
 

@@ -31,6 +31,7 @@ class End(NamedTuple):
     least_rank: Array  # f was seen to depend on so many directions, at much the same value
     earlier: Array  # the value that the last stretch led to before, if it was run again; or NaN
     was_sent_on: Array  # by an earlier verdict, so it has seemed to rest where it did not
+    was_cut_short: Array  # by a budget or a tolerance
 
 
 class Lengths(NamedTuple):
@@ -102,6 +103,7 @@ class Case(NamedTuple):
     loose: Array  # the direction that nothing holds, if there is one
     straight: Array  # the variables whose rows are level in a straight line
     found: Findings
+    is_closed: Array  # no stage has anything to add
 
 
 class Stage(NamedTuple):
@@ -152,6 +154,7 @@ def without_far_past(case: Case) -> Case:
     others = jnp.minimum(jnp.minimum(effects, most), case.scales * span)
     usual = jnp.max(jnp.where(has_shrunk, 0, others)) / case.scales
     matters = (effects**2 > CLEAR**2 * (gain(case) + case.value_noise)) & (usual > 0)
+    matters &= jnp.abs(case.end.x) < CLOSE * span  # or else it is no nearer zero than any end
     shorter = jnp.where(
         matters, jnp.minimum(span, CLEAR * jnp.maximum(usual, jnp.abs(case.end.x))), span
     )
@@ -173,6 +176,7 @@ def open_case(end: End, lengths: Lengths) -> Case:
         basis=basis,
         lowest=Lowest(x, zero),
         found=Findings(*[no] * len(Findings._fields)),
+        is_closed=no,
         **dict.fromkeys(("value", "grad_norm", "value_noise"), zero),
         **dict.fromkeys(("grad", "grad_noise", "scales", "softness", "step", "doubt"), zeros),
         **dict.fromkeys(("bracket", "loose"), zeros),
@@ -227,12 +231,15 @@ def hum_of(problem: Problem, case: Case) -> Array:
     return problem.eps * jnp.max(case.scales * case.lengths.span) ** 2
 
 
+def is_explained(case: Case, told: Told) -> Array:
+    """Whether the slope at the end, and not a curvature, leads down to this point."""
+    move = told.x - case.end.x
+    return jnp.sum(move * (4 * case.grad - jnp.where(move == 0, 0, told.grad))) < 0
+
+
 def with_lower(case: Case, told: Told, is_lower: Array) -> Case:
     move = told.x - case.end.x
     lowest = select(is_lower, Lowest(told.x, told.value), case.lowest)
     far = is_lower & ~is_close(case, move)
-    explained = jnp.sum(move * (4 * case.grad - jnp.where(move == 0, 0, told.grad))) < 0
-    is_first = far & ~case.found.far_lower
-    return noting(
-        case._replace(lowest=lowest), lower=is_lower, far_lower=far, sloped=is_first & explained
-    )
+    sloped = far & ~case.found.far_lower & is_explained(case, told)
+    return noting(case._replace(lowest=lowest), lower=is_lower, far_lower=far, sloped=sloped)

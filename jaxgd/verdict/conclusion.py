@@ -31,18 +31,16 @@ def conclude(problem: Problem, case: Case, ending: Array, bounded: Any) -> Verdi
     reach = jnp.where(has_moved, case.lengths.span, jnp.maximum(case.lengths.span, jnp.abs(end.x)))
     shows = (jnp.max(case.scales * reach) ** 2 > case.value_noise) | jnp.any(case.held)
     shows |= found.singular
-    is_refuted = (rank_of(case) < end.least_rank) | (
-        case.value > end.earlier + CLEAR * case.value_noise
-    )
     evidence = Evidence(
         ending,
         finite=jnp.isfinite(case.value) & jnp.all(jnp.isfinite(end.x)),
-        enclosed=is_finite(case) & ~is_open & ~_has_kink(problem, case) & _is_explained(case),
+        enclosed=is_finite(case) & ~is_open & ~_has_kink(problem, case) & _fits_the_step(case),
         curved=found.curved & (~found.continuum | shows),
         endless=found.one_sided
         | found.ran_off
         | found.crept
-        | (found.continuum & (ran_away | is_refuted)),
+        | ((found.continuum | found.singular) & (ran_away | (rank_of(case) < end.least_rank)))
+        | (case.value > end.earlier + CLEAR * case.value_noise),
         lower=found.far_lower,
         sloped=found.sloped,
         ran_away=ran_away,
@@ -78,7 +76,7 @@ def rank_of(case: Case) -> Array:
     return jnp.sum(case.basis.firm, dtype=jnp.int32) + jnp.sum(case.held, dtype=jnp.int32)
 
 
-def _is_explained(case: Case) -> Array:
+def _fits_the_step(case: Case) -> Array:
     """Whether the slope of each variable alone fits the step that the model has left to take."""
     level = (
         gain(case)

@@ -46,7 +46,7 @@ class _Task(IntEnum):
     FAILED = 5
 
 
-class _Solve(NamedTuple):
+class Solve(NamedTuple):
     solution: Array
     residual: Array
     direction: Array
@@ -57,7 +57,7 @@ class _State(NamedTuple):
 
     task: Array
     units: Array  # zero for the variables that are left out
-    solve: _Solve
+    solve: Solve
     softest: Array
     least: Array  # curvature, which is along that
     most: Array
@@ -71,7 +71,7 @@ def _enter(problem: Problem, case: Case) -> tuple[Case, _State]:
     typical = jnp.exp(jnp.mean(jnp.log(lengths) - jnp.log(end.units))) * problem.size**0.5
     units = jnp.where(usable, typical * end.units, 0)
     probe = jnp.where(usable, scatter(units.shape, units.dtype, seed=1), 0)
-    zero, solve = jnp.zeros_like(case.value), _Solve(jnp.zeros_like(probe), probe, probe)
+    zero, solve = jnp.zeros_like(case.value), Solve(jnp.zeros_like(probe), probe, probe)
     state = _State(jnp.int32(_Task.PROBE), units, solve, unit(probe), zero, zero, zero, zero)
     return case._replace(asked=end.x + units * unit(probe)), state
 
@@ -83,7 +83,7 @@ def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case
     most = jnp.where(task == _Task.PROBE, jnp.maximum(state.most, curvature), state.most)
     noise = CLEAR * length(move * case.grad_noise) + problem.floor
     is_firm = (curvature > noise + problem.eps**WEAK_POWER * most) & (curvature < jnp.inf)
-    solve = _iterate(state.solve, (grad - case.grad) * units / curvature, curvature)
+    solve = iterate(state.solve, (grad - case.grad) * units / curvature, curvature)
 
     limit = problem.size // 2 if problem.size <= SURVEYED_VARIABLES else MOST_PRODUCTS
     probed = (task == _Task.PROBE) & is_firm & (norm(solve.residual) <= UNEXPLORED)
@@ -106,7 +106,7 @@ def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case
     fails = jnp.where(is_solving, ~is_firm | (case.answers >= limit * (task + 1)), ~agrees)
     following = jnp.where(is_solving & ~probed, task, task + 1)
     following = jnp.where(kicks, _Task.KICK, jnp.where(fails, _Task.FAILED, following))
-    solve = select(probed, _Solve(jnp.zeros_like(x), -unit(slopes), -unit(slopes)), solve)
+    solve = select(probed, Solve(jnp.zeros_like(x), -unit(slopes), -unit(slopes)), solve)
     ahead = units * jnp.where(kicks, part + BEYOND_STEP * step, unit(solve.direction))
     case = case._replace(
         asked=x + jnp.where(is_solving, ahead, -move), step=case.step + step * units
@@ -116,12 +116,12 @@ def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case
     return case, _State(following, units, solve, softest, least, most, rise, mismatch)
 
 
-def _iterate(solve: _Solve, image: Array, curvature: Array) -> _Solve:
+def iterate(solve: Solve, image: Array, curvature: Array) -> Solve:
     """One step, given the Hessian's image of the unit direction, divided by its curvature."""
     before = dot(solve.residual, solve.residual)
     share = before / norm(solve.direction)
     residual = solve.residual - share * image
-    return _Solve(
+    return Solve(
         solve.solution + share / curvature * unit(solve.direction),
         residual,
         residual + dot(residual, residual) / before * solve.direction,

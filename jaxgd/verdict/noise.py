@@ -8,7 +8,7 @@ from jaxgd.linalg.scaling import scatter
 from jaxgd.problem.problem import Problem
 from jaxgd.trees import select
 from jaxgd.verdict.case import Case, Stage, Told, is_cramped, noting
-from jaxgd.verdict.thresholds import CLEAR, JITTER
+from jaxgd.verdict.thresholds import CLEAR, FINE_FROM, JITTER
 
 _POINTS = 5  # the end itself, and two pairs on either side of it
 
@@ -24,12 +24,17 @@ def _hear(problem: Problem, case: Case, last: Array, told: Told) -> tuple[Case, 
     move, change = told.x - x, told.grad - grad
     work = jnp.where(move == 0, 0, move * (told.grad + grad))
     value_noise = jnp.abs(told.value - value - jnp.sum(work) / 2)
+    # Near zero, x is resolved far more finely than the terms that it is added to. So the second
+    # pair goes further, for a variable that is small beside its span.
+    is_small = CLEAR**2 * jnp.abs(x) < case.lengths.span
+    further = jnp.where(is_small, problem.eps**-0.5, JITTER).astype(x.dtype)
     # Rounding x is noise too, even if all the arithmetic happens to be exact.
-    grad_noise = jnp.maximum(jnp.abs(change) / JITTER, jnp.abs(change + last) * closes_pair)
-    value_noise = jnp.maximum(value_noise, jnp.abs(dot(move, _finite(change))) / JITTER**2)
+    reach = jnp.where(count > 2, jnp.max(further), JITTER)
+    grad_noise = jnp.maximum(jnp.abs(change) / reach, jnp.abs(change + last) * closes_pair)
+    value_noise = jnp.maximum(value_noise, jnp.abs(dot(move, _finite(change))) / reach**2)
 
     patterns = scatter((2, problem.size), x.dtype)
-    jitter = JITTER * case.lengths.resolution
+    jitter = jnp.where(is_end, JITTER, further) * case.lengths.resolution
     jitter = jnp.where(is_cramped(problem, x, 2 * jitter), 0, jitter)
     asked = jnp.where(
         closes_pair, x + jitter * jnp.where(is_end, patterns[0], patterns[1]), x - move
@@ -55,6 +60,20 @@ def _leave(problem: Problem, case: Case, _: Array) -> Case:
         value_noise=case.value_noise + problem.eps * jnp.abs(case.value) + problem.floor,
         lowest=case.lowest._replace(value=case.value),
     )
+
+
+def with_more_noise(problem: Problem, case: Case, told: Told) -> Case:
+    """Where large terms cancel, the value moves in steps that may be too wide for the jitter.
+
+    A change near the end that is far beyond what the slopes explain is such a step, unless it is
+    large beside the rounding of the terms that the run passed through.
+    """
+    move, change = told.x - case.end.x, jnp.abs(told.value - case.value)
+    slopes = jnp.abs(dot(move, case.grad)) + jnp.abs(dot(move, told.grad))
+    most = CLEAR * problem.eps * jnp.max(case.scales * case.end.travel) ** 2
+    is_step = (CLEAR * slopes < change) & (change < most)
+    is_step &= jnp.all(jnp.abs(move) <= FINE_FROM * case.lengths.span)
+    return case._replace(value_noise=jnp.maximum(case.value_noise, jnp.where(is_step, change, 0)))
 
 
 def _finite(array: Array) -> Array:

@@ -20,6 +20,7 @@ class Rung(NamedTuple):
     falls: Array
     is_lower: Array  # it falls beyond doubt
     climbs: Array
+    is_higher: Array  # it climbs, and its value shows that too
     bend: Array  # the growth of the slope, times the move, if it clearly grew; or else zero
     rest: Array  # as `rest_of`, with the rounding of the move
 
@@ -96,6 +97,7 @@ def read_rung(
         is_finite & falls,
         is_finite & is_lower,
         climbs,
+        climbs & is_higher,
         jnp.where(climbs & grew, bend, 0),
         rest,
     )

@@ -23,6 +23,7 @@ from jaxgd.verdict.case import (
     slope_rounding,
     with_lower,
 )
+from jaxgd.verdict.noise import with_more_noise
 from jaxgd.verdict.plan import Plan, plan_walk
 from jaxgd.verdict.relaxing import Relaxing, has_matrix
 from jaxgd.verdict.rung import read_rung
@@ -55,6 +56,8 @@ class _Side(NamedTuple):
     was_rough: Array
     is_level: Array
     is_long: Array  # it has been level for far enough to count
+    has_risen: Array
+    owed: Array  # the distance for which the other side was level
 
 
 class _Walk(NamedTuple):
@@ -89,7 +92,9 @@ def _enter(problem: Problem, case: Case) -> tuple[Case, _Walk]:
 def _begin_side(ray: Array, distance: Array) -> _Side:
     zero, whole, no = jnp.zeros_like(distance), jnp.int32(0), jnp.zeros((), bool)
     far = zero + jnp.inf
-    return _Side(whole, ray, distance, zero, far, whole, zero, zero, zero, no, no, ~no, no)
+    return _Side(
+        whole, ray, distance, zero, far, whole, zero, zero, zero, no, no, ~no, no, no, zero
+    )
 
 
 def _point(case: Case, side: _Side) -> Array:
@@ -115,6 +120,7 @@ def _within_bounds(problem: Problem, case: Case, side: _Side) -> _Side:
 def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, _Walk]:
     plan, side, distance = walk.plan, walk.side, walk.side.distance
     told = told._replace(grad=free_part(problem, case, told.grad))
+    case = with_more_noise(problem, case, told)
     move, is_second = told.x - case.end.x - case.step, walk.first_way != Way.UNKNOWN
     state, corrected = relaxing.relax(
         case,
@@ -129,6 +135,8 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
     )
     # Corrections that undo the move end on the floor, but have gone nowhere along it.
     went = CLEAR * jnp.max(jnp.abs(move) / case.lengths.span) >= distance * _in_spans(case, plan)
+    # And level ground beyond a rise is another valley.
+    went &= ~side.has_risen
     rung = rung._replace(level=rung.level & went, shows=rung.shows & (went | ~rung.level))
     shows = rung.shows
     is_lowest = told.value <= case.lowest.value + case.value_noise
@@ -152,6 +160,7 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
     # A span may be far longer than f's features, and then a sharp bend comes sooner.
     is_sharp = rung.level & (state.first_gain * problem.eps > rung.rest) & bends
     is_long = side.is_long | is_sharp | (rung.level & (distance >= problem.eps**CURVED_POWER))
+    is_far = is_long & (distance >= side.owed)
     # What shows nothing so near may further on.
     is_near = ~is_long & (distance < problem.eps**CURVED_POWER)
     refusals = side.refusals + (~shows | bent_twice | (side.ceiling < jnp.inf))
@@ -177,7 +186,7 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
         (shows & on_bound & rung.climbs, Way.RISES),
         (shows & on_bound, Way.BOUND),
         (rung.level & bends & (distance >= HORIZON), Way.STRAIGHT),
-        (rung.level & bends & is_long & ~is_steady & ~rung.hums, Way.CURVED),
+        (rung.level & bends & is_far & ~is_steady & ~rung.hums, Way.CURVED),
         (rung.climbs & (rung.bend == 0) & bends & ~is_near & ~case.found.singular, Way.UNCLEAR),
         (rung.level & (distance >= plan.horizon), Way.STRAIGHT),
         ((refusals >= MOST_REFUSALS) & is_level & is_long, Way.BLOCKED),
@@ -215,13 +224,15 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
         side.was_rough | bent_twice,
         is_level,
         is_long,
+        side.has_risen | rung.is_higher,
+        side.owed,
     )
 
     ends = rung.settled & (way != Way.UNKNOWN)
     turns = ends & ~is_second & ~case.found.far_lower
     back = _begin_side(-ray, jnp.maximum(jnp.minimum(side.passed, FINE_FROM), plan.nearest))
     mirrored = back._replace(
-        distance=jnp.minimum(distance, FINE_GROWTH * FINE_FROM), is_long=is_long
+        distance=jnp.minimum(distance, FINE_GROWTH * FINE_FROM), is_long=is_long, owed=distance
     )
     back = select(way == Way.CURVED, mirrored, back)
     after = _within_bounds(problem, case, select(turns, back, onward))

@@ -108,7 +108,7 @@ class _Mover:
             outputs = self.scan(equation, inputs)
         elif name == "while" and not shape_of(equation.params["cond_jaxpr"].jaxpr.outvars[0]):
             outputs = self.while_loop(equation, inputs)  # but not one that a vmap gave many tests
-        elif factorises(equation):  # jaxlib 0.10 deadlocks when all its threads batch them
+        elif factorises(equation):  # XLA's threads can deadlock when all of them batch these
             outputs = sequential_vmap(functools.partial(apply, equation))(*_read_all(inputs))
         else:
             outputs = apply(equation, *_read_all(inputs))

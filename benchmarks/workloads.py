@@ -1,12 +1,26 @@
-"""Losses over data and costly objectives, beside the best of optax, optimistix and SciPy."""
+"""Many variables, minibatches and costly objectives, beside optax, optimistix and SciPy."""
+
+import functools
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import optimistix as optx
 import scipy.optimize
-from harness import Report, arranged, optax_solver, optimistix_solver, race, share_solved
+from harness import (
+    SOLVED,
+    Report,
+    arranged,
+    measure,
+    one_core,
+    optax_solver,
+    optimistix_solver,
+    race,
+    share_solved,
+)
+from objectives import lennard_jones
 
 import jaxgd
 
@@ -90,6 +104,22 @@ def factorisation(rows, columns, rank):
     return loss, (rows + columns) * rank
 
 
+def membrane(side):
+    """A double well at each site of a square grid, coupled to its neighbours."""
+
+    def energy(x):
+        u = x.reshape(side, side)
+        strain = jnp.sum(jnp.diff(u, axis=0) ** 2) + jnp.sum(jnp.diff(u, axis=1) ** 2)
+        return jnp.sum((u**2 - 1) ** 2) + 0.3 * strain
+
+    return energy, side**2
+
+
+def pinned_chain(size):
+    phases = RNG.uniform(0, 2 * np.pi, size)
+    return lambda x: jnp.sum(jnp.diff(x) ** 2) / 2 - jnp.sum(jnp.cos(3 * x + phases)) / 3, size
+
+
 def gaussian_process(rows):
     t = np.sort(RNG.uniform(0, 10, rows))
     y, gaps = np.sin(t) + RNG.normal(0, 0.2, rows), (t[:, None] - t) ** 2
@@ -137,34 +167,107 @@ def scipy_loop(f, **options):
     return lambda starts: np.stack([solve(start) for start in np.asarray(starts)])
 
 
-def data_losses(_):
-    """default options. Target: 3 times the best peer, and 1.5 on each."""
-    cases = {
-        "logistic, 1,000 × 50": (*logistic(1000, 50), 256),
-        "logistic, 2,000 × 400": (*logistic(2000, 400), 64),
-        "softmax, 500 × 5,000": (*softmax(500, 500, 10), 32),
-        "network, 200 × 60": (*network(200, 4, 10), 64),
-        "network, 300 × 640": (*network(300, 18, 32), 8),
-        "classifier, 400 × 160": (*classifier(400, 6, 16), 32),
-        "robust fit, 500 × 100": (*robust_regression(500, 100), 64),
-        "mixture, 500 × 55": (*mixture(500, 5, 5), 32),
-        "factorisation, 60 × 300": (*factorisation(60, 40, 3), 32),
-    }
-    for name, (f, size, count) in cases.items():
-        solvers = {"optax": optax_solver(f, budget=5000)}
-        peers = arranged(solvers) | {"SciPy": scipy_loop(f, gtol=5e-6, ftol=0)}
-        peers |= arranged(
-            {"optimistix": optimistix_solver(f, optx.BFGS if size <= 100 else optx.LBFGS, 5000)},
-            ["map"],
-        )
-        starts = jnp.asarray(RNG.normal(0, 0.3, (count, size)))
-        cells, _ = race(
-            lambda s, f=f: jaxgd.multistart(f, s).x,
-            peers,
-            starts,
-            lambda x, f=f: share_solved(f, x),
-        )
-        yield {"rows × variables": name, "starts": count, **cells}
+def many_variables():
+    """A name, the objective and its size, the number of starts, and their spread."""
+    yield "membrane 256", *membrane(16), 64, 1.2
+    yield "membrane 4,096", *membrane(64), 8, 1.2
+    yield "pinned chain 200", *pinned_chain(200), 64, 1.0
+    yield "Lennard-Jones 39", lennard_jones, 39, 128, 0.8
+    yield "Lennard-Jones 165", lennard_jones, 165, 16, 1.3
+    yield "logistic, 1,000 × 50", *logistic(1000, 50), 256, 0.3
+    yield "logistic, 2,000 × 400", *logistic(2000, 400), 64, 0.3
+    yield "softmax, 500 × 5,000", *softmax(500, 500, 10), 32, 0.3
+    yield "network, 200 × 60", *network(200, 4, 10), 64, 0.3
+    yield "network, 300 × 640", *network(300, 18, 32), 8, 0.3
+    yield "classifier, 400 × 160", *classifier(400, 6, 16), 32, 0.3
+    yield "robust fit, 500 × 100", *robust_regression(500, 100), 64, 0.3
+    yield "mixture, 500 × 55", *mixture(500, 5, 5), 32, 0.3
+    yield "factorisation, 60 × 300", *factorisation(60, 40, 3), 32, 0.3
+
+
+def chosen(options):
+    for name, f, size, count, spread in many_variables():
+        starts = jnp.asarray(RNG.normal(0, spread, (count, size)))
+        if not options.only or any(part in name for part in options.only):
+            yield name, f, starts
+            jax.clear_caches()  # or the programs would exhaust the memory maps
+
+
+def many(options):
+    """default options. Target: 2.5 times the best peer, and slower on none."""
+    for name, f, starts in chosen(options):
+        tolerance = SOLVED[starts.dtype.name] / 2
+        dense = optx.BFGS if starts.shape[1] <= 100 else optx.LBFGS
+        peers = arranged({"optax": optax_solver(f, budget=5000)})
+        peers["SciPy"] = scipy_loop(f, gtol=tolerance, ftol=0)
+        peers |= arranged({"optimistix": optimistix_solver(f, dense, 5000)}, ["map"])
+        solved = functools.partial(share_solved, f)
+        cells, _ = race(lambda s, f=f: jaxgd.multistart(f, s).x, peers, starts, solved)
+        yield {"objective": name, "starts": len(starts), **cells}
+
+
+def costs(options):
+    """where the time goes, on one core. The verdict is timed apart, from the ends."""
+    for name, f, starts in chosen(options):
+        tolerance, both = SOLVED[starts.dtype.name] / 2, jax.jit(jax.value_and_grad(f))
+        settings = {"jac": True, "method": "L-BFGS-B", "options": {"gtol": tolerance, "ftol": 0}}
+        theirs = [scipy.optimize.minimize(both, start, **settings).nfev for start in starts]
+        sooner = jaxgd.multistart(f, starts, stop=jaxgd.Stop(grad=tolerance))
+        with one_core():
+            whole = measure(functools.partial(jaxgd.multistart, f, starts), repeats=3)
+            ends, none = whole.output.x, jaxgd.Stop(max_steps=0)
+            verdict = measure(functools.partial(jaxgd.multistart, f, ends, stop=none), repeats=3)
+            bare = jax.jit(functools.partial(jax.lax.map, both))
+            gradient = measure(functools.partial(bare, starts)).warm / len(starts)
+        descent = whole.warm - verdict.warm
+        yield {
+            "objective": name,
+            "SciPy's evaluations": round(np.mean(theirs)),
+            "jaxgd's, as accurate": round(float(np.mean(sooner.evaluations))),
+            "by default": round(float(np.mean(whole.output.evaluations))),
+            "gradient, µs": 1e6 * gradient,
+            "tick, µs": 1e6 * descent / float(np.sum(whole.output.evaluations)),
+            "verdict over descent": verdict.warm / descent,
+        }
+
+
+def minibatches(_):
+    """8 rates of Adam, against a vmapped loop with its final loss. Target: 1.5 times."""
+    for rows, features, hidden, size, seeds in (2000, 4, 16, 32, 32), (2000, 8, 32, 64, 16):
+        inputs = jnp.asarray(RNG.normal(size=(rows, features)))
+        data = inputs, jnp.sin(inputs[:, 0] * inputs[:, 1]) + inputs[:, -1] ** 2
+        shapes = (seeds, features, hidden), (seeds, hidden), (seeds, hidden)
+        starts = [jnp.asarray(RNG.normal(0, 0.3, shape)) for shape in shapes]
+        rates = jnp.geomspace(1e-3, 0.1, 8)
+        batches = jaxgd.Batches(data, size, key=jax.random.key(0))
+        options = {"method": jaxgd.Optax(optax.adam, learning_rate=jaxgd.Each(rates))}
+        options |= {"args": (batches,), "stop": jaxgd.Stop(max_steps=1000)}
+        ours = measure(functools.partial(jaxgd.multistart, batch_loss, starts, **options))
+        loops = jax.jit(jax.vmap(jax.vmap(train, (0, None, None, None)), (None, 0, None, None)))
+        theirs = measure(functools.partial(loops, starts, rates, batches.rows(1000), data))
+        yield {
+            "weights": (features + 2) * hidden,
+            "runs": 8 * seeds,
+            "jaxgd, ms": 1e3 * ours.warm,
+            "optax, ms": 1e3 * theirs.warm,
+            "median difference": float(np.median(np.abs(ours.output.value - theirs.output[1]))),
+            "ratio": theirs.warm / ours.warm,
+        }
+
+
+def batch_loss(p, batch):
+    return jnp.mean((jnp.tanh(batch[0] @ p[0] + p[1]) @ p[2] - batch[1]) ** 2)
+
+
+def train(p, rate, order, data):
+    def step(carry, rows):
+        grad = jax.grad(batch_loss)(carry[0], [table[rows] for table in data])
+        update, state = adam.update(grad, carry[1])
+        return (optax.apply_updates(carry[0], update), state), None
+
+    adam = optax.adam(rate)
+    p = jax.lax.scan(step, (p, adam.init(p)), order)[0][0]
+    return p, batch_loss(p, data)
 
 
 def costly(_):
@@ -192,5 +295,10 @@ def costly(_):
         }
 
 
+def add_options(parser):
+    parser.add_argument("--only", nargs="*", help="objectives whose names hold one of these")
+
+
 if __name__ == "__main__":
-    Report(__doc__, {section.__name__: section for section in (data_losses, costly)}).run()
+    sections = (many, costs, minibatches, costly)
+    Report(__doc__, {section.__name__: section for section in sections}, add_options).run()

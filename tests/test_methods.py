@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 import scipy.optimize
+import workloads
 from numpy.testing import assert_allclose
 from objectives import rosenbrock
 from sklearn.datasets import load_breast_cancer
@@ -174,3 +175,14 @@ def test_100_000_variables_in_linear_memory(method):
 def test_a_matrix_that_does_not_fit_is_refused(method, instead):
     with pytest.raises(ValueError, match=instead):
         jaxgd.minimize(chain, np.zeros(100_000), method=method)
+
+
+def test_lbfgs_learns_no_false_units_from_variables_that_cross_a_hump():
+    f, size = workloads.membrane(48)
+    starts, both = (
+        np.random.default_rng(0).uniform(-2, 2, (4, size)),
+        jax.jit(jax.value_and_grad(f)),
+    )
+    options = {"jac": True, "method": "L-BFGS-B", "options": {"gtol": 1e-5, "ftol": 0}}
+    theirs = sum(scipy.optimize.minimize(both, start, **options).nfev for start in starts)
+    assert jaxgd.multistart(f, starts, stop=jaxgd.Stop(grad=1e-5)).evaluations.sum() < 1.4 * theirs

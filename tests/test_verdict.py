@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
+from auditing import varied
 from hard_cases import CASES
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -189,26 +190,17 @@ def test_a_variable_that_holds_only_rounding_errors():
         start = r.x
 
 
-@pytest.mark.parametrize(
-    ("f", "size"),
-    [
-        (lambda x: jnp.sum(jnp.exp(x) - x - x**2 / 2 - x**3 / 6), 1),
-        (lambda x: (x[0] - x[1]) ** 2 + x[0] ** 2 / 2 + jnp.cos(x[0]) - 1, 2),
-    ],
-    ids=["the gradient", "the value"],
-)
-def test_a_flat_minimum_at_zero_where_large_terms_cancel(f, size):
-    runs = jaxgd.multistart(f, np.random.default_rng(0).uniform(-1, 1, (64, size)))
-    assert runs.converged.mean() > 0.9 and np.abs(runs.x).max() < 1e-3
+@pytest.mark.parametrize(("function", "size"), [(varied.critical_fluid, 1), (varied.column, 6)])
+def test_a_flat_minimum_at_zero_where_large_terms_cancel(function, size):
+    starts = np.random.default_rng(0).uniform(-1, 1, (128, size))
+    runs = jaxgd.multistart(lambda x: function(x, jnp), starts)
+    assert runs.converged.mean() > 0.97 and np.abs(runs.x).max() < 1e-3
 
 
 def test_a_flat_minimum_hides_no_asymptote():
-    def f(x):
-        return jnp.exp(x[0]) - x[0] - x[0] ** 2 / 2 - x[0] ** 3 / 6 + 1 / (1 + x[1] ** 2)
-
-    assert not jaxgd.multistart(
-        f, np.random.default_rng(0).uniform(-2, 2, (128, 2))
-    ).converged.any()
+    starts = np.random.default_rng(0).uniform(-2, 2, (128, 2))
+    runs = jaxgd.multistart(lambda x: varied.critical_fluid(x, jnp) + 1 / (1 + x[1] ** 2), starts)
+    assert not runs.converged.any()
 
 
 def test_a_rule_that_was_cut_short_is_not_surveyed():

@@ -19,10 +19,10 @@ BACKENDS = ("xla", "kernel")
 type Compiled = Kernels | Threads | None
 """What our own compiler made of a job: for a CPU, for a GPU, or nothing."""
 
-# Beyond these, XLA's library is faster: on long rows, on the verdict's matrices, and on products.
+# Beyond these, XLA's library is faster: on long rows, on a method's matrices, and on products.
 _MOST_OPERATIONS = 200_000  # in one evaluation
-_MOST_VARIABLES = 128
-_MOST_PRODUCTS = 1_000_000  # in one Hessian
+_MOST_VARIABLES = 128  # unless a CPU's kernel runs alone, and the method keeps no matrix
+_MOST_PRODUCTS, _FEW_PRODUCTS = 1_000_000, 100_000  # in one Hessian; in one evaluation
 _MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
 _MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**16}  # for each thread
 _WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
@@ -54,7 +54,9 @@ def kernels_for(
     is_brief = (
         is_compiled and platform == "cpu" and runs < _FEW_RUNS and kind.equations < _SHORT_CODE
     )
-    if backend == "xla" or (backend is None and (is_brief or size > _MOST_VARIABLES)):
+    (kept, gradients), is_long = job.outline.method.footprint(size), size > _MOST_VARIABLES
+    is_too_long = is_long and (platform != "cpu" or kept >= size**2)
+    if backend == "xla" or (backend is None and (is_brief or is_too_long)):
         return None
     types = tuple(_type_for_one(a, len(axes)) for a, axes in zip(arrays, job.axes, strict=True))
     dtype = jax.dtypes.canonicalize_dtype(starts.dtype)
@@ -71,14 +73,15 @@ def kernels_for(
             "Leave backend=None, and XLA will run it."
         )
     is_large = kind.all_operations > _MOST_OPERATIONS
-    is_large |= kind.matrix_operations * size > _MOST_PRODUCTS
+    products = kind.matrix_operations
+    is_large |= products * size > _MOST_PRODUCTS and (gradients > 1 or products > _FEW_PRODUCTS)
     # A few threads leave a GPU idle, while XLA spreads one evaluation over all of it.
     is_large |= platform == "gpu" and kind.operations > _WORTH_A_CALL and runs < _MANY_RUNS
     if not is_large and not isinstance(built := build(None), str):
         return built
     is_cheap = kind.operations < _WORTH_A_CALL and not kind.irregular
     is_bulky = job.outline.objective.output_size * size > _MOST_ANSWERED
-    is_declined = is_bulky or job.outline.minibatch or (is_cheap and runs > _MANY_RUNS)
+    is_declined = is_long or is_bulky or job.outline.minibatch or (is_cheap and runs > _MANY_RUNS)
     if is_compiled or platform != "cpu" or is_declined:
         return None
     built = build(arrange_packet(job, size, dtype.itemsize, runs))

@@ -32,8 +32,8 @@ class Task(NamedTuple):
         if self.minibatch is None:
             return self
         inputs = [*self.minibatch.inputs[:-1], jnp.asarray(number, jnp.int32)]
-        changes = {"function": self.minibatch.function, "inputs": inputs}
-        return self._replace(objective=dataclasses.replace(self.objective, **changes))
+        own = dataclasses.replace(self.objective, function=self.minibatch.function, inputs=inputs)
+        return self._replace(objective=own)
 
     @property
     def keeps_best(self) -> bool:

@@ -106,7 +106,9 @@ def _learn(diagonal: Array, step: Array, change: Array) -> Array:
     stepped *= 1 / jnp.mean(stepped)
     changed *= len(change)  # the diagonal was fitted to the pair, so these had a sum of 1
     inertia = _INERTIA * (stepped + changed) + _LEAST_INERTIA
-    return diagonal * ((inertia + stepped) / (inertia + changed))
+    factor = (inertia + stepped) / (inertia + changed)
+    # One that crosses a hump is soft for a moment only, and would stay an outlier.
+    return diagonal * jnp.where(step * change > 0, factor, jnp.minimum(factor, 1))
 
 
 def _without_noise(diagonal: Array) -> Array:

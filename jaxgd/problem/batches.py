@@ -35,6 +35,8 @@ class Batches:
     1.0
     """
 
+    size: int
+
     def __init__(self, data: PyTree, size: int, *, key: Array) -> None:
         self.data, self.key = lists_as_arrays(data), key
         if not isinstance(size, numbers.Integral) or not 1 <= size <= self.count:

@@ -185,7 +185,9 @@ def _advice(results: Any, status: Status, among: np.ndarray) -> str:
         Status.STALLED: "Steps no longer move x: the learning rate is too small for this dtype.",
     }
     if results._setting.has_batches:
-        by_rule[Status.MAX_STEPS] = "All steps were taken, as is usual with Batches."
+        by_rule[Status.MAX_STEPS] = (
+            "All steps were taken, as is usual with Batches: compare values."
+        )
     in_general = {
         Status.SADDLE: "Stationary, but not a minimum, and the budget allowed no escape.",
         Status.FLAT: "A plateau or an asymptote: start elsewhere, set bounds, or add a penalty.",

@@ -15,7 +15,7 @@ from jaxgd.methods.choice import choose
 from jaxgd.outputs import build_result
 from jaxgd.problem.batches import Batches
 from jaxgd.problem.bounds import read_bounds
-from jaxgd.problem.each import STARTS, count_problems, spread
+from jaxgd.problem.each import STARTS, Each, count_problems, spread
 from jaxgd.problem.layout import Layout, read_starts
 from jaxgd.problem.objective import Objective, read_minibatch, read_objective
 from jaxgd.result import Result, Runs
@@ -143,7 +143,7 @@ def _solve(
     objective = read_objective(f, layout, carried, args, has_aux, maximize)
     task = _task(objective, layout, box, method, stop)
     if nodes_of(args, Batches):
-        _check_for_batches(task, method)
+        _check_for_batches(task, method, args)
         minibatch = read_minibatch(f, layout, carried, args, int(task.max_steps), has_aux, maximize)
         chosen = spread(choose(method, minibatch, layout))
         task = task._replace(method=chosen, own_test=False, minibatch=minibatch)
@@ -214,7 +214,9 @@ def _task(objective: Objective, layout: Layout, bounds: Any, method: Any, stop: 
     )
 
 
-def _check_for_batches(task: Task, method: Any) -> None:
+def _check_for_batches(task: Task, method: Any, args: tuple[Any, ...]) -> None:
+    if nodes_of(nodes_of(args, Each), Batches):
+        raise TypeError("All problems share one order of rows. Write Batches(Each(data), ...).")
     if task.method.safeguarded:
         named = "The default method" if method is None else task.method.name
         raise ValueError(

@@ -1,5 +1,6 @@
 """optax as its users have it: minibatches, pauses, and transformations that ask for more."""
 
+import functools
 import random
 
 import jax
@@ -148,3 +149,29 @@ def test_transformations_that_cannot_run_say_why(method, reason):
 def test_a_rule_that_only_climbs_is_not_converged_at_its_start():
     r = jaxgd.minimize(lambda x: x @ x, [3.0, -2.0], method=optax.scale_by_rprop(0.05))
     assert r.status == Status.MAX_STEPS and r.value == 13
+
+
+def test_a_rate_that_overflows_on_the_whole_data_has_diverged():
+    rates = np.geomspace(2, 20, 32)
+    with jax.enable_x64(False):
+        r = jaxgd.minimize(
+            lambda w, data: jnp.mean((data[0] @ w - data[1]) ** 2),
+            STARTS[0],
+            args=(Batches(DATA, 2, key=KEY),),
+            method=jaxgd.GradientDescent(Each(rates)),
+        )
+    assert (r.status == Status.DIVERGED).all()
+    assert_allclose(jaxgd.plot.learning_rates(r, rates).lines[0].get_xdata(), rates)
+
+
+def test_a_pause_meets_no_step_tolerance():
+    method, stop = optax.MultiSteps(optax.sgd(0.05), 5), Stop(step=1e-6)
+    assert jaxgd.minimize(lambda x: (x - 1) ** 2, 3.0, method=method, stop=stop).converged
+
+
+def test_only_random_code_is_refused():
+    cached = functools.cache(lambda: jnp.arange(2.0) + 1)
+    assert jaxgd.minimize(lambda x: jnp.sum((x - cached()) ** 2), [0, 0]).converged
+    assert jaxgd.minimize(lambda x: jnp.sum((x - INPUTS[0]) ** 2), [0, 0]).converged
+    with pytest.raises(ValueError, match="Batches"):
+        jaxgd.minimize(lambda x: jnp.sum((x - np.random.default_rng().random(2)) ** 2), [0, 0])

@@ -195,3 +195,21 @@ def test_a_fit_that_runs_off_along_a_narrowing_valley_is_not_claimed():
     runs = jaxgd.multistart(lambda p: jnp.sum((energies(p) - data) ** 2), starts)
     is_far = np.abs(runs.x[:, 0]) > 100
     assert is_far.sum() > 20 and not runs.converged[is_far].any()
+
+
+def test_a_fit_whose_parameters_are_far_smaller_than_their_starts():
+    doses = np.geomspace(1e-7, 1e-4, 15)
+    rates = 3e-3 * doses / (4e-6 + doses) * (1 + 0.02 * np.cos(np.arange(15) ** 2))
+    fit = jaxgd.SumOfSquares(lambda p: p[0] * doses / (p[1] + doses) - rates)
+    with jax.enable_x64(False):
+        runs = jaxgd.multistart(fit, scattered(0, 1, 100, 2))
+    assert runs.converged.mean() > 0.95 and not runs.degenerate.any()
+
+
+def test_the_error_of_an_estimate_of_zero(dtype):
+    data = scattered(-1, 1, 100) - scattered(-1, 1, 100).mean()
+
+    def f(mean):
+        return jnp.sum((data - mean) ** 2) / 2
+
+    assert_allclose(jaxgd.standard_errors(f, jaxgd.minimize(f, 1.0)), 0.1, rtol=1e-5)

@@ -107,7 +107,10 @@ def tick(task: Task, run: Run, trial: Point) -> Run:
     at_rest = stuck | (judgement.accurate & ~run.fresh & task.own_test)
     if task.own_test or method.safeguarded:
         at_rest |= _is_level(problem, method, run, new)
-    met = _tolerance_met(task, problem, point, new, accepted) & (finite | ~run.fresh)
+    counts = accepted
+    if method.may_pause:  # a pause is no short step
+        counts &= watch.is_near | jnp.any(new.x != point.x)
+    met = _tolerance_met(task, problem, point, new, counts) & (finite | ~run.fresh)
     bottomless = trial.value < -(float(jnp.finfo(trial.value.dtype).max) ** 0.9)
     ending = first_that_holds(
         (met, Ending.TOLERANCE),

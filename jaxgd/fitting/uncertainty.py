@@ -133,16 +133,15 @@ def _of_squares(
 
 
 def _of_likelihood(problem: Problem, x: Array, free: Array) -> tuple[Array, Array]:
-    _, grad, hessian = problem.value_grad_hessian(x)
+    value, grad, hessian = problem.value_grad_hessian(x)
     hessian = jnp.where(free[:, None] & free[None], hessian, jnp.eye(len(x), dtype=x.dtype))
     scales = jnp.sqrt(diagonal(hessian))
     scaled = hessian / scales[:, None] / scales[None]
     values, vectors = jnp.linalg.eigh(jnp.where(jnp.isfinite(scaled), scaled, 0))
     factor = vectors / jnp.sqrt(values)[None] / scales[:, None]
     # Along a symmetry, the gradient that is left over shows as a curvature.
-    leftover = jnp.max(jnp.where(free, jnp.abs(grad) / scales, 0)) / jnp.max(
-        scales * problem.length
-    )
+    reach = jnp.maximum(jnp.max(scales * problem.length), jnp.sqrt(jnp.abs(value)))  # x may be 0
+    leftover = jnp.max(jnp.where(free, jnp.abs(grad) / scales, 0)) / reach
     return matmul(factor, factor.T), values[0] > _least(problem) * values[-1] + 16 * leftover
 
 

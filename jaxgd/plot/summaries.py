@@ -108,10 +108,13 @@ def learning_rates(results: Result, rates: Any, *, y: str | None = None, ax: Any
         raise ValueError("rates must be the vector that was given to the method as Each(rates).")
     ax, statuses = axes_or_new(ax), np.ravel(results.status)
     heights = np.maximum(heights.ravel(), 1) if y == "steps" else heights.ravel()
-    # The last value of a run that diverged would squash all the others.
+    # The value of a run that failed would squash the others, so it is marked at the top edge.
     shown = (statuses != Status.DIVERGED) & np.isfinite(heights) | (y == "steps")
     along = np.repeat(rates, len(heights) // len(rates))
     _scatter_by_status(ax, along[shown], heights[shown], statuses[shown], statuses)
+    edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "linestyle": "none"}
+    failed = along[~shown]
+    ax.plot(failed, np.ones_like(failed), marker="^", color=STATUS_COLOURS[Status.DIVERGED], **edge)
     scale = "log" if np.all(heights[shown] > 0) else "linear"
     ax.set(xscale="log", yscale=scale, xlabel="learning rate", ylabel=y)
     return ax

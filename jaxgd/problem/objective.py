@@ -112,7 +112,7 @@ def read_objective(
     x = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
     examples = x, [one_of(leaf) for leaf in inputs]
     function = trace(flat_function, *examples, is_differentiated=True)
-    require_repeatable(function, lambda: trace(flat_function, *examples))
+    require_repeatable(call, function, lambda: trace(flat_function, *examples))
     returned = function.code.outputs[0].dtype
     if not jnp.issubdtype(returned, jnp.floating):
         raise TypeError(f"The objective must return a real floating scalar, not {returned}.")

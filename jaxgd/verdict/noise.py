@@ -7,7 +7,7 @@ from jaxgd.linalg.dense import dot
 from jaxgd.linalg.scaling import scatter
 from jaxgd.problem.problem import Problem
 from jaxgd.trees import select
-from jaxgd.verdict.case import Case, Stage, Told, is_cramped, noting
+from jaxgd.verdict.case import Case, Stage, Told, hum_of, is_cramped, noting
 from jaxgd.verdict.thresholds import CLEAR, FINE_FROM, JITTER
 
 _POINTS = 5  # the end itself, and two pairs on either side of it
@@ -65,14 +65,16 @@ def _leave(problem: Problem, case: Case, _: Array) -> Case:
 def with_more_noise(problem: Problem, case: Case, told: Told) -> Case:
     """Where large terms cancel, the value moves in steps that may be too wide for the jitter.
 
-    A change near the end that is far beyond what the slopes explain is such a step, unless it is
-    large beside the rounding of the terms that the run passed through.
+    A change near the end that is far beyond what the slopes explain is such a step, if it is as small
+    as hum.
     """
     move, change = told.x - case.end.x, jnp.abs(told.value - case.value)
     slopes = jnp.abs(dot(move, case.grad)) + jnp.abs(dot(move, told.grad))
-    most = CLEAR * problem.eps * jnp.max(case.scales * case.end.travel) ** 2
-    is_step = (CLEAR * slopes < change) & (change < most)
-    is_step &= jnp.all(jnp.abs(move) <= FINE_FROM * case.lengths.span)
+    is_step = (CLEAR * slopes < change) & (change < CLEAR * hum_of(problem, case))
+    # A span may be far longer than f's features, and a move past zero may reach a plateau.
+    is_step &= jnp.all(
+        jnp.abs(move) <= jnp.minimum(FINE_FROM * case.lengths.span, jnp.abs(case.end.x))
+    )
     return case._replace(value_noise=jnp.maximum(case.value_noise, jnp.where(is_step, change, 0)))
 
 

@@ -25,9 +25,12 @@ SLOW = {
     "test_lbfgs_takes_the_step_of_the_dense_updates[indexed ring]",
     "test_many_objectives_do_not_exhaust_the_memory_maps[xla-8-200]",
     "test_ridge_regression_from_many_starts[float32-200-100-6]",
+    "test_ridge_regression_from_many_starts[float64-200-100-6]",
     "test_the_kernel_agrees_with_xla[LBFGS]",
+    "test_the_kernel_agrees_with_xla[adam]",
     "test_the_kernel_agrees_with_xla[momentum]",
     "test_the_verdict_at_100_000_variables",
+    "test_xla_shares_the_runs_among_the_devices_of_a_mesh[Auto]",
     "test_100_000_variables_in_linear_memory[method1]",
 }
 

@@ -29,15 +29,11 @@ def off_mesh() -> contextlib.AbstractContextManager[None]:
 
 def gathered(leaf: Any) -> Any:
     """The whole of an array: in NumPy, or under a trace on every device of its mesh."""
-    if not (
-        isinstance(leaf, jax.Array) and (mesh := _first_mesh([jax.typeof(leaf).sharding.mesh]))
-    ):
+    mesh = isinstance(leaf, jax.Array) and _first_mesh([jax.typeof(leaf).sharding.mesh])
+    if not mesh or (is_traced(leaf) and not mesh.explicit_axes):
         return leaf
     if is_traced(leaf):
-        is_typed = AxisType.Explicit in mesh.axis_types
-        return (
-            jax.sharding.reshard(leaf, NamedSharding(mesh, PartitionSpec())) if is_typed else leaf
-        )
+        return jax.sharding.reshard(leaf, NamedSharding(mesh, PartitionSpec()))
     numbers: Any = as_numpy(leaf)
     if is_key(leaf):
         return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(leaf))
@@ -47,7 +43,7 @@ def gathered(leaf: Any) -> Any:
 def split_among(mesh: Any, function: Callable[..., PyTree], shared: PyTree, rows: Any) -> PyTree:
     """`function(shared, rows)` under a trace, with the rows split evenly among the devices."""
     whole, split = PartitionSpec(), PartitionSpec(mesh.axis_names)
-    if AxisType.Explicit in mesh.axis_types:
+    if mesh.explicit_axes:
         rows = jax.sharding.reshard(rows, NamedSharding(mesh, PartitionSpec(mesh.explicit_axes)))
     specs: Any = {"in_specs": (whole, split), "out_specs": split, "check_vma": False}
     return jax.tree.map(gathered, jax.shard_map(function, mesh=mesh, **specs)(shared, rows))

@@ -62,8 +62,8 @@ def _run_off_mesh(equation: JaxprEqn, values: list[Any]) -> list[Any]:
     def plain(name: str, value: Any) -> Any:
         if isinstance(value, ClosedJaxpr | Jaxpr) and primitive.name not in CUSTOM_RULES:
             return _retraced(value, _run_off_mesh)
-        if name == "branches":
-            return tuple(map(functools.partial(plain, ""), value))
+        if name in ("branches", "jaxprs"):
+            return jax.tree.map(functools.partial(plain, ""), value)
         return None if name in ("sharding", "out_sharding") else value
 
     primitive = equation.primitive

@@ -65,16 +65,14 @@ def _leave(problem: Problem, case: Case, _: Array) -> Case:
 def with_more_noise(problem: Problem, case: Case, told: Told) -> Case:
     """Where large terms cancel, the value moves in steps that may be too wide for the jitter.
 
-    A change near the end that is far beyond what the slopes explain is such a step, if it is as small
-    as hum.
+    A change near the end that the slopes cannot explain is such a step, if it is as small as hum.
     """
     move, change = told.x - case.end.x, jnp.abs(told.value - case.value)
     slopes = jnp.abs(dot(move, case.grad)) + jnp.abs(dot(move, told.grad))
     is_step = (CLEAR * slopes < change) & (change < CLEAR * hum_of(problem, case))
     # A span may be far longer than f's features, and a move past zero may reach a plateau.
-    is_step &= jnp.all(
-        jnp.abs(move) <= jnp.minimum(FINE_FROM * case.lengths.span, jnp.abs(case.end.x))
-    )
+    near = jnp.minimum(FINE_FROM * case.lengths.span, jnp.abs(case.end.x))
+    is_step &= jnp.all(jnp.abs(move) <= near)
     return case._replace(value_noise=jnp.maximum(case.value_noise, jnp.where(is_step, change, 0)))
 
 

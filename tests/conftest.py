@@ -27,6 +27,7 @@ SLOW = {
     "test_ridge_regression_from_many_starts[float32-200-100-6]",
     "test_ridge_regression_from_many_starts[float64-200-100-6]",
     "test_the_kernel_agrees_with_xla[LBFGS]",
+    "test_the_kernel_agrees_with_xla[NewtonCG]",
     "test_the_kernel_agrees_with_xla[adam]",
     "test_the_kernel_agrees_with_xla[momentum]",
     "test_the_verdict_at_100_000_variables",

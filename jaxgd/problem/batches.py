@@ -52,7 +52,7 @@ class Batches:
     def count(self) -> int:
         """The number of rows in the data."""
         leaves = map(one_of, jax.tree.leaves(spread(self.data)))
-        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
+        shapes: list[Any] = [getattr(leaf, "shape", ()) for leaf in leaves]
         if len({shape[:1] for shape in shapes}) != 1 or () in shapes:
             raise ValueError(
                 f"Batches needs arrays with one leading axis of rows, but the shapes are {shapes}."

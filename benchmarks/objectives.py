@@ -1,7 +1,7 @@
 """Small objectives for the speed benchmarks, each with the box that its starts come from."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +11,15 @@ class Case(NamedTuple):
     name: str
     f: Callable
     size: int
-    radius: float
+    radius: Any
     count: int
     rate: float | None = None  # a fixed learning rate that is stable from every start
+    centre: Any = 0
 
     def starts(self, count=None, seed=0, dtype=float):
         shape = (count or self.count, self.size)
-        return jnp.asarray(
-            np.random.default_rng(seed).uniform(-self.radius, self.radius, shape), dtype
-        )
+        offsets = np.random.default_rng(seed).uniform(-self.radius, self.radius, shape)
+        return jnp.asarray(self.centre + offsets, dtype)
 
 
 def himmelblau(z):

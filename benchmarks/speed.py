@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import optimistix as optx
 from as_written import AS_WRITTEN
+from auditing.held_out import HELD_OUT
 from harness import (
     SOLVED,
     Report,
@@ -23,7 +24,7 @@ from harness import (
     with_tolerance,
 )
 from jax import lax
-from objectives import CASES
+from objectives import CASES, Case
 
 import jaxgd
 
@@ -55,6 +56,17 @@ def answer(_):
 def as_written(options):
     """the same, on objectives as users write them. Target: 15 times, and 4 on each."""
     yield from against_the_peers(AS_WRITTEN, ["vmap", "map"] if options.vmap else ["map"])
+
+
+def unseen(_):
+    """the same, on the audit's unseen functions, to which the kernel was not tuned."""
+    cases = []
+    for base in HELD_OUT:
+        if base.size <= 32 and base.kind in ("smooth", "angles"):
+            f, (lower, upper) = functools.partial(base.value, xp=jnp), map(np.array, base.region)
+            radius, centre = (upper - lower) / 2, (upper + lower) / 2
+            cases.append(Case(f"{base.name} {base.size}", f, base.size, radius, 2048, None, centre))
+    yield from against_the_peers(cases, ["map"])
 
 
 def stepping(optimiser, f, steps):
@@ -195,5 +207,5 @@ def add_options(parser):
 
 
 if __name__ == "__main__":
-    sections = (answer, as_written, fixed_rate, vmapped, methods, fits)
+    sections = (answer, as_written, unseen, fixed_rate, vmapped, methods, fits)
     Report(__doc__, {section.__name__: section for section in sections}, add_options).run()

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.status import Status
+from jaxgd.status import Status, has_failed
 
 _ROWS, _RATES = 8, 16
 _FEW_SEEN = 1e-3  # an estimate of unseen minima under this is not worth more starts
@@ -39,15 +39,14 @@ def _by_rate(results: Any) -> list[str]:
         return []
     rates, which = np.unique(np.asarray(results._rates), return_inverse=True)
     sign, status = results._setting.sign, np.ravel(results.status)
-    failed = (status == Status.DIVERGED) | (status == Status.NON_FINITE)
-    values = np.where(failed, np.inf, sign * np.ravel(results.value))
+    values = np.where(has_failed(status), np.inf, sign * np.ravel(results.value))
     groups = np.split(values[np.argsort(which.ravel())], np.cumsum(np.bincount(which.ravel()))[:-1])
     medians = [np.sort(group)[(len(group) - 1) // 2] for group in groups]
     best = int(np.argmin(medians))
     shown = {best, *np.linspace(0, len(rates) - 1, _RATES).round().astype(int).tolist()}
     lines = [f"  {'rate':>10}  {'median value':>14}  {'best value':>14}  {'failed':>7}"]
     for n in sorted(shown):
-        cells = (f"{sign * v:.6g}" if v < np.inf else "-" for v in (medians[n], groups[n].min()))
+        cells = (_number(sign * v, 6) if v < np.inf else "-" for v in (medians[n], groups[n].min()))
         row = f"  {rates[n]:>10.4g}  " + "  ".join(f"{cell:>14}" for cell in cells)
         lines.append(f"{row}  {np.sum(groups[n] == np.inf):>7,}" + "  best median" * (n == best))
     return lines

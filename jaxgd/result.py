@@ -13,7 +13,7 @@ from jaxgd.problem.each import PROBLEMS, STARTS
 from jaxgd.problem.layout import Points
 from jaxgd.problem.source import Source
 from jaxgd.search.minima import Minima, Precision, distinct_minima
-from jaxgd.status import Status
+from jaxgd.status import Status, has_failed
 from jaxgd.trees import PyTree, is_traced, namespace, require_eager, take
 
 _STATIC = {"static": True}
@@ -160,7 +160,7 @@ class Runs(Result):
         inputs = jax.lax.stop_gradient(self._ranked) if is_traced(self._ranked) else self._ranked
         xp = namespace(inputs)
         value, status, accuracy = map(xp.asarray, inputs)
-        eligible = (status != Status.DIVERGED) & (status != Status.NON_FINITE)
+        eligible = ~has_failed(status)
 
         def lowest(among: Any) -> Any:
             return xp.min(

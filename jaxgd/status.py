@@ -1,6 +1,7 @@
 """The ways in which a start can end."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Status(IntEnum):
@@ -19,6 +20,11 @@ class Status(IntEnum):
     DIVERGED = 5
     """The iterate or the value ran away: the step is too large, or there is no lower bound."""
     NON_FINITE = 6
-    """NaN or infinity at the start, or no finite step from here."""
+    """The value at the start is NaN or infinite."""
     STALLED = 7
     """No progress at a point that is not stationary, such as a kink."""
+
+
+def has_failed(status: Any) -> Any:
+    """Which runs have a value that says nothing, and so cannot be the best."""
+    return (status == Status.DIVERGED.value) | (status == Status.NON_FINITE.value)

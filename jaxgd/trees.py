@@ -51,6 +51,13 @@ def nodes_of(tree: PyTree, kind: type) -> list[Any]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
+def map_nodes(kind: type, change: Callable[[Any], Any], tree: PyTree) -> PyTree:
+    def is_kind(node: Any) -> bool:
+        return isinstance(node, kind)
+
+    return jax.tree.map(lambda node: change(node) if is_kind(node) else node, tree, is_leaf=is_kind)
+
+
 def partition(
     tree: PyTree, picked: Callable[[Any], bool], is_leaf: Callable[[Any], bool] | None = None
 ) -> tuple[list[Any], "Skeleton"]:

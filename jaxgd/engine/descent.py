@@ -96,7 +96,7 @@ def tick(task: Task, run: Run, trial: Point) -> Run:
     if method.safeguarded:
         judgement = stopping.judge_descent(*known, run.proposal)
     else:
-        judgement = stopping.judge_rule(*known, method.may_pause)
+        judgement = stopping.judge_rule(*known)
     accepted = stepping & judgement.outcome.accepted
     updated = method.update(problem, point, trial, judgement.outcome, run.state)
     state, watch = _select_changed(run.fresh, (run.state, run.watch), (updated, judgement.watch))

@@ -106,9 +106,9 @@ class Lanes:
         return only_if(jnp.any(chosen), lambda old: self.where(chosen, change(old), old), state)
 
     def repeat(
-        self, goes_on: Callable[[Array, Any], Array], turn: Callable[[Any], Any], first: Any
+        self, goes_on: Callable[[Array, Any], Array], turn: Callable[..., Any], first: Any
     ) -> Any:
-        """A `while_loop` whose test is given the count of turns. It ends early if cancelled."""
+        """A `while_loop` whose test and turn get the count of turns. It ends if cancelled."""
 
         def is_wanted(carry: tuple[Array, Any]) -> Array:
             if (flags := self.block.cancelled) is None:
@@ -118,7 +118,7 @@ class Lanes:
             return goes_on(*carry) & (flag == 0)
 
         def counted(carry: tuple[Array, Any]) -> tuple[Array, Any]:
-            return carry[0] + 1, turn(carry[1])
+            return carry[0] + 1, turn(*carry)
 
         return lax.while_loop(is_wanted, counted, (jnp.int32(0), first))[1]
 

@@ -68,11 +68,8 @@ def _sprint(lanes: Lanes, ledger: Record) -> Record:
             first = odd + number * ticks
             return lax.fori_loop(0, ticks, lambda tick, old: step(first + tick, old), stride)
 
-        def counted(carry: tuple[Array, sprint.Stride]) -> tuple[Array, sprint.Stride]:
-            return carry[0] + 1, step(*carry)
-
-        first = jnp.int32(0), lanes.each(sprint.begin, own, records)
-        last = lanes.repeat(lambda count, _: count < odd, counted, first)[1]
+        first = lanes.each(sprint.begin, own, records)
+        last = lanes.repeat(lambda count, _: count < odd, step, first)
         if ticks > 1:
             last = lax.fori_loop(jnp.int32(0), laps, lap, last)
         return lanes.put(
@@ -106,7 +103,7 @@ class _Pool:
         lanes = self.lanes
         advance = self.in_step if lanes.arrangement.on_cpu or lanes.width == 1 else self.in_turn
 
-        def turn(carry: Any) -> Any:
+        def turn(_: Array, carry: Any) -> Any:
             issued, lane, ends, history = carry
             issued, lane = self.refill(issued, lane)
             lane = self.change(lane, self.is_due(lane, Phase.DESCEND), _begin_descent)
@@ -173,7 +170,7 @@ class _Pool:
             busy, waiting = jnp.sum(~waits), jnp.sum(waits & is_used)
             return (busy > 0) & ((count == 0) | (_IDLE_SHARE * waiting < busy + waiting))
 
-        def tick(carry: tuple[_Lane, Any]) -> tuple[_Lane, Any]:
+        def tick(_: Array, carry: tuple[_Lane, Any]) -> tuple[_Lane, Any]:
             (lane, history), (descends, examines) = carry, _busy(carry[0])
             told = self.answers(lane) if self.shares_answers else None
             descend = functools.partial(self.descend, lane, told)

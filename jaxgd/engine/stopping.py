@@ -20,7 +20,7 @@ class Watch(NamedTuple):
     """What the tests remember. A rule needs only the first two."""
 
     idle: Array  # ticks without progress
-    is_near: Any = None  # a minimum, by the last step that moved
+    is_near: Any = None  # a minimum, by the last step that moved; for a rule that may pause
     rejections: Any = None  # in a row
     lowest: Any = None
     last_predicted: Any = None
@@ -59,7 +59,6 @@ def judge_rule(
     travel: Array,
     watch: Watch,
     patience: int,
-    may_pause: bool,
 ) -> Judgement:
     """A rule takes every finite step, and is done when its steps no longer move `x`.
 
@@ -68,7 +67,7 @@ def judge_rule(
     step = jnp.abs(trial.x - point.x)
     still = jnp.all(step <= 2 * resolution(problem, point.x, travel))
     idle, is_near = jnp.where(still, watch.idle + 1, 0), None
-    if may_pause:
+    if watch.is_near is not None:
         slope = jnp.max(jnp.abs(problem.projected(trial.x, trial.grad)))
         change = jnp.max(jnp.abs(trial.grad - point.grad))
         near = problem.eps**0.5 * jnp.maximum(travel, jnp.abs(trial.x))

@@ -68,12 +68,7 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     is_bounded = task.method.safeguarded and (
         task.objective.is_bounded or has_levelled(problem, case)
     )
-    # The last batch may have been finite where the whole data is not.
-    overflowed = (record.steps > 0) & ~jnp.isfinite(case.value) & (task.minibatch is not None)
-    verdict = conclude(problem, case, ending, is_bounded)
-    verdict = verdict._replace(
-        status=jnp.where(overflowed, jnp.int32(Status.DIVERGED), verdict.status)
-    )
+    verdict = conclude(problem, case, ending, record.steps > 0, is_bounded)
     done = record._replace(**verdict._asdict(), phase=jnp.int32(Phase.DONE))
     if not task.method.safeguarded:
         return done

@@ -11,7 +11,7 @@ from matplotlib.colors import BoundaryNorm
 
 from jaxgd.plot.common import Track, axes_or_new, label_plane, legend_if_labelled, tracks_of
 from jaxgd.problem.objective import read_objective
-from jaxgd.status import Status
+from jaxgd.status import has_failed
 
 _RESOLUTION = 160
 _LEVELS = 18
@@ -25,11 +25,7 @@ class _Section:
     ) -> None:
         self.tracks = tracks_of(results)
         sign = self.tracks[0].result._setting.sign
-        sound = [
-            track
-            for track in self.tracks
-            if int(track.result.status) not in (Status.DIVERGED, Status.NON_FINITE)
-        ]
+        sound = [track for track in self.tracks if not has_failed(int(track.result.status))]
         best = min(sound or self.tracks, key=lambda track: sign * track.value[-1])
         points, self.anchor = best.result._points, best.x[-1 if sound else 0]
         self.objective = read_objective(

@@ -16,7 +16,7 @@ from jaxgd.plot.common import (
 )
 from jaxgd.problem.layout import read_starts
 from jaxgd.result import Result, Runs
-from jaxgd.status import Status
+from jaxgd.status import Status, has_failed
 
 _MOST_DOTS = 20_000
 
@@ -50,7 +50,7 @@ def waterfall(runs: Runs, *, ax: Any = None) -> Any:
     """The final values, sorted and coloured by status. Each plateau is a minimum's value."""
     _require_one_problem(runs)
     ax, values, statuses = axes_or_new(ax), np.asarray(runs.value), np.asarray(runs.status)
-    failed = (statuses == Status.DIVERGED) | (statuses == Status.NON_FINITE)
+    failed = has_failed(statuses)
     order = np.lexsort((runs._setting.sign * values, failed))
     ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_DOTS).astype(int))
     # A failed start's value means nothing, so it is drawn just past the worst of the others.

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxgd.compiling import bounded_jit
 from jaxgd.problem.each import lists_as_arrays, one_of, spread
-from jaxgd.trees import PyTree, is_array, is_key
+from jaxgd.trees import PyTree, is_array, is_key, map_nodes
 
 _MOST_ROWS = 2**28  # in all the batches of a run
 
@@ -67,7 +67,7 @@ class Batches:
                 f"{steps:,} batches of {self.size:,} rows are more than the limit of "
                 f"{_MOST_ROWS:,} rows in all. Lower max_steps, and go on in another call."
             )
-        return _shuffled(self.count, self.size, steps, epochs, self.key)
+        return _shuffled(self.count, self.size, epochs, self.key)[:steps]
 
     def tree_flatten(self) -> tuple[Any, int]:
         return (self.data, self.key), self.size
@@ -79,13 +79,13 @@ class Batches:
         return batches
 
 
-@bounded_jit(static=4)
-def _shuffled(count: int, size: int, steps: int, epochs: int, key: Array) -> Array:
+@bounded_jit(static=3)
+def _shuffled(count: int, size: int, epochs: int, key: Array) -> Array:
     def epoch(number: Array) -> Array:
         rows = jnp.arange(count, dtype=jnp.int32)
         return jax.random.permutation(jax.random.fold_in(key, number), rows)[: count - count % size]
 
-    return jax.vmap(epoch)(jnp.arange(epochs, dtype=jnp.uint32)).reshape(-1, size)[:steps]
+    return jax.vmap(epoch)(jnp.arange(epochs, dtype=jnp.uint32)).reshape(-1, size)
 
 
 @jax.tree_util.register_dataclass
@@ -95,20 +95,13 @@ class _Dealt:
     rows: Array
 
 
-def _each_of(kind: type, change: Any, tree: PyTree) -> PyTree:
-    def is_kind(node: Any) -> bool:
-        return isinstance(node, kind)
-
-    return jax.tree.map(lambda node: change(node) if is_kind(node) else node, tree, is_leaf=is_kind)
-
-
 def whole(args: PyTree) -> PyTree:
-    return _each_of(Batches, lambda batches: batches.data, args)
+    return map_nodes(Batches, lambda batches: batches.data, args)
 
 
 def dealt(args: PyTree, steps: int) -> tuple[PyTree, Any]:
     """The arguments of `at_step`. The last point has a batch too, for the history."""
-    return _each_of(Batches, lambda b: _Dealt(b.data, b.rows(steps + 1)), args), np.int32(0)
+    return map_nodes(Batches, lambda b: _Dealt(b.data, b.rows(steps + 1)), args), np.int32(0)
 
 
 def at_step(args: PyTree, step: Array) -> PyTree:
@@ -117,4 +110,4 @@ def at_step(args: PyTree, step: Array) -> PyTree:
         rows = own.rows.at[step].get(**options)
         return jax.tree.map(lambda table: table.at[rows].get(**options), own.data)
 
-    return _each_of(_Dealt, batch, args)
+    return map_nodes(_Dealt, batch, args)

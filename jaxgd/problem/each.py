@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.trees import PyTree, is_array, is_traced
+from jaxgd.trees import PyTree, is_array, is_traced, map_nodes
 
 PROBLEMS, STARTS = -2, -1
 """The last two axes of the grid of runs. Each enclosing `vmap` adds one in front."""
@@ -71,15 +71,13 @@ def spread(tree: PyTree) -> PyTree:
             raise ValueError("Each(...) needs a leading axis of problems, but holds a scalar.")
         return Varying(leaf, (PROBLEMS,)) if is_array(leaf) else leaf
 
-    def open_up(node: Any) -> Any:
-        if not is_each(node):
-            return node
-        contents = lists_as_arrays(node.values)
+    def open_up(each: Each) -> Any:
+        contents = lists_as_arrays(each.values)
         if not any(map(is_array, jax.tree.leaves(contents))):
             raise ValueError("Each(...) needs an array with a leading axis of problems.")
         return jax.tree.map(mark, contents)
 
-    return jax.tree.map(open_up, tree, is_leaf=is_each)
+    return map_nodes(Each, open_up, tree)
 
 
 def axes_of(leaf: Any) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxgd.engine.record import Ends
-from jaxgd.status import Status
+from jaxgd.status import has_failed
 
 _DELAY_SECONDS = 2.0
 
@@ -57,8 +57,8 @@ class Progress:
 
 
 def _lowest(value: Any, status: Any, count: Any, xp: Any) -> Any:
-    eligible = (status != Status.DIVERGED.value) & (status != Status.NON_FINITE.value)
-    return xp.min(value, where=eligible & (xp.arange(len(value)) < count), initial=np.inf)
+    eligible = ~has_failed(status) & (xp.arange(len(value)) < count)
+    return xp.min(value, where=eligible, initial=np.inf)
 
 
 _lowest_on_device = jax.jit(_lowest, static_argnums=3)

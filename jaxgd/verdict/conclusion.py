@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     singular: Array  # some direction rises more slowly than a parabola
 
 
-def conclude(problem: Problem, case: Case, ending: Array, bounded: Any) -> Verdict:
+def conclude(problem: Problem, case: Case, ending: Array, stepped: Array, bounded: Any) -> Verdict:
     end, found = case.end, case.found
     is_open = jnp.any(case.basis.open) | found.unclear | found.one_sided
     ran_away = jnp.max(jnp.abs(end.x)) > RAN_AWAY * jnp.max(sizes_of(end.origin))
@@ -34,6 +34,7 @@ def conclude(problem: Problem, case: Case, ending: Array, bounded: Any) -> Verdi
     evidence = Evidence(
         ending,
         finite=jnp.isfinite(case.value) & jnp.all(jnp.isfinite(end.x)),
+        stepped=stepped,
         enclosed=is_finite(case) & ~is_open & ~_has_kink(problem, case) & _fits_the_step(case),
         curved=found.curved & (~found.continuum | shows),
         endless=found.one_sided

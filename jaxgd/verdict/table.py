@@ -22,6 +22,7 @@ class Ending(IntEnum):
 class Evidence(NamedTuple):
     ending: Any
     finite: Any  # the value at the end
+    stepped: Any  # the end is not the start. A finite batch may hide that all the data overflows
     enclosed: Any  # every direction rises smoothly, is level both ways, or is held by a bound
     curved: Any  # not all of them are level
     endless: Any  # level one way only, or the run came along the floor of a valley
@@ -35,8 +36,8 @@ def status_of(e: Evidence) -> Array:
     is_minimum = e.enclosed & e.curved & ~e.endless & ~e.lower
     at_rest, ran_away = e.ending == Ending.AT_REST, e.ran_away & (e.ending != Ending.TOLERANCE)
     return first_that_holds(
-        (~e.finite, Status.NON_FINITE),
-        (e.ending == Ending.BLEW_UP, Status.DIVERGED),
+        (~e.finite & ~e.stepped, Status.NON_FINITE),
+        (~e.finite | (e.ending == Ending.BLEW_UP), Status.DIVERGED),
         (is_minimum, Status.CONVERGED),
         (ran_away & e.bounded, Status.FLAT),
         (ran_away & (e.lower | ~e.endless), Status.DIVERGED),

@@ -263,6 +263,18 @@ def test_rules_that_differ_in_the_second_derivative_are_told_apart():
         )
 
 
+def test_a_rule_of_jax_that_holds_a_function_of_the_user_is_told_apart():
+    def with_slope(factor):
+        def root(x):
+            solvers = lambda *_: x, lambda linear, y: factor * y / linear(1.0)
+            return jax.lax.custom_root(lambda y: y - x, 0.0, *solvers)
+
+        return jaxgd.minimize(lambda x: root(x) + x**2, 1.0).x
+
+    assert_allclose(with_slope(1), -0.5)
+    assert with_slope(np.nan) == 1
+
+
 def test_rules_that_cannot_be_traced_alone_are_told_apart():
     def scaled(factor):
         def rule(inputs, tangents):

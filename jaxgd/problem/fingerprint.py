@@ -7,6 +7,7 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from jaxgd.trees import as_numpy, is_traced
 
 _HIGHEST_ORDER = 4  # which the Hessian of a solution needs; most rules repeat themselves sooner
 _UNSEEN = "a rule that cannot be traced by itself"
+_JAX, _MATHEMATICS = Path(jax.__file__).parent, ("lax", "nn", "numpy", "ops", "scipy")
 
 # JAX keeps the jaxprs of jitted functions, so what is found about inner ones can be kept too.
 _descriptions: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -89,6 +91,11 @@ def _rule_of(equation: JaxprEqn, above: tuple[Any, ...]) -> list[Any]:
     # shares that memory. So it is never differentiated alone, but only as the user would.
     if equation.primitive.name == "custom_vjp_call":
         return [_UNSEEN]
+    # The rules of JAX's own mathematics close over nothing, and tracing one takes milliseconds.
+    source = equation.params["jvp_jaxpr_fun"].debug_info
+    folder = Path(source.func_filename or "").parent
+    if folder.name in _MATHEMATICS and folder.is_relative_to(_JAX):
+        return [source.func_src_info]
     moving = range(equation.params.get("num_consts", 0), len(equation.invars))
     try:
         code = _derivative(_forward, functools.partial(apply, equation), equation.invars, moving)

@@ -25,7 +25,10 @@ class _Linear:
         self.problem, self.point = problem, point
         factor, self.missed = point.extra  # of the gradient, by a Jacobian made of differences
         self.rows, self.residual = factor[:-1], factor[-1]
-        self.least_damping = (MUTE * float(jnp.finfo(point.x.dtype).eps)) ** 2
+        # A direction with no effect has a slope of rounding size, which must not carry it far.
+        rounding = MUTE * float(jnp.finfo(point.x.dtype).eps)
+        reach = length(jnp.sqrt(self.curvatures()) * jnp.maximum(jnp.abs(point.x), problem.length))
+        self.least_damping = rounding * (rounding + jnp.fmin(jnp.sqrt(point.value) / reach, 1))
 
     def curvatures(self) -> Array:
         return jnp.sum(self.rows**2, axis=1)

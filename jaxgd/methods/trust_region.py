@@ -65,7 +65,7 @@ class Damped(NamedTuple):
 class Model(Protocol):
     """A quadratic model of f at a point."""
 
-    least_damping: float
+    least_damping: Any
 
     def curvatures(self) -> Array:
         """Of each variable alone."""

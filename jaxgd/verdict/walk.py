@@ -234,7 +234,7 @@ def _hear(problem: Problem, case: Case, walk: _Walk, told: Told) -> tuple[Case, 
     mirrored = back._replace(
         distance=jnp.minimum(distance, FINE_GROWTH * FINE_FROM), is_long=is_long, owed=distance
     )
-    back = select(way == Way.CURVED, mirrored, back)
+    back = select(way == Way.CURVED, mirrored, back._replace(owed=jnp.minimum(passed, 1)))
     after = _within_bounds(problem, case, select(turns, back, onward))
     side, rose = select(rung.settled, after, side), ends & ((way == Way.RISES) | (way == Way.LOST))
     reach = jnp.maximum(jnp.abs(move), distance * jnp.abs(plan.aim))

@@ -35,11 +35,11 @@ _LEVEL = (Way.STRAIGHT, Way.CURVED, Way.BLOCKED)
 _FIRM = _pairs((Way.RISES, Way.RISES), (Way.RISES, Way.BOUND))
 _CONTINUUM = _pairs(
     *itertools.product((*_LEVEL, Way.BOUND), repeat=2),
-    *((Way.LOST, way) for way in (Way.CURVED, Way.LOST)),
+    (Way.LOST, Way.LOST),
 )
 _ONE_SIDED = _pairs(
     *itertools.product(_LEVEL, (Way.RISES, Way.ROUGH)),
-    *((Way.LOST, way) for way in (Way.STRAIGHT, Way.BLOCKED)),
+    *((Way.LOST, way) for way in _LEVEL),
 )
 
 

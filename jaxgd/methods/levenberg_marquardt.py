@@ -91,7 +91,7 @@ class LevenbergMarquardt(DenseTrustRegion):
             missed = (exact := problem.grad(x)) - grad
             grad = exact
         whole = jnp.concatenate([jnp.where(jnp.isfinite(rows), rows, 0), residual[None]])
-        factor = 2**0.5 * orthogonalise(whole, MUTE * problem.eps)[1]
+        factor = 2**0.5 * orthogonalise(whole, problem.precision)[1]
         return Point(x, dot(residual, residual), grad, (factor, missed))
 
     def model(self, problem: Problem, point: Point) -> Model:

@@ -244,7 +244,9 @@ def _other_side(x: Node) -> Node:
 
 @compiled(np.tanh)
 def _tanh(x: Node) -> Node:
-    rise = expm1(2 * abs(x).min(_SATURATED))
+    fraction, exponent = _reduced_exponential(x.like(_SATURATED).min(2 * abs(x)))
+    scale = (_as_bits(x.like(1)) + exponent).bits_as(x.dtype)
+    rise = fma(scale, fraction, scale - 1)
     return (rise / (rise + 2)).with_sign_of(x)
 
 

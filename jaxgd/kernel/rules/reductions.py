@@ -9,8 +9,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxgd.kernel import arrays, scalars
-from jaxgd.kernel.arrays import WRITTEN_OUT, Array, Point, Shape
-from jaxgd.kernel.graph import Graph, Unsupported, where
+from jaxgd.kernel.arrays import WRITTEN_OUT, Array, Point, Shape, Stored
+from jaxgd.kernel.graph import Graph, Node, Unsupported, where
 from jaxgd.kernel.rules.movement import iota
 from jaxgd.kernel.scalars import Scalar
 from jaxgd.kernel.translation import Translator, dtype_of, rule, shape_of
@@ -25,7 +25,7 @@ _CUMULATIVE: dict[str, Callable[..., Any]] = {
     "cumlogsumexp": jnp.logaddexp,
 }
 _PRODUCTS_ALONE, _PRODUCTS_IN_A_LOOP = 64, 32  # the most that are written out
-_BUNCH = 8  # terms that are summed before they join a long sum
+_CHAINS = 8  # sums that share a loop, and the loads of one factor
 
 
 def reduced(op: str, x: Array, axes: Any) -> Array:
@@ -105,13 +105,17 @@ def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
         )
         return a * b
 
-    return _sums_of(graph, dtype, shape, inner, product)
+    shared = [k for own, a in zip(places, factors, strict=True) if not a.varies for k in own]
+    return _sums_of(graph, dtype, shape, inner, product, shared)
 
 
 def _sums_of(
-    graph: Graph, dtype: str, shape: Shape, inner: Shape, term: Callable[[Point], Scalar]
+    graph: Graph, dtype: str, shape: Shape, inner: Shape, term: Callable[[Point], Scalar], shared: list[int]
 ) -> Array:
-    """An array of sums over the `inner` axes. A loop with one sum would wait on it every turn."""
+    """An array of sums over the `inner` axes. A loop with one sum would wait on it every turn.
+
+    Neighbours along an axis of a `shared` factor are summed together, as the other is dear to load.
+    """
     outer, rank = arrays.indices_for(graph, shape), len(shape)
     count = math.prod(n for n, index in zip(shape, outer, strict=True) if index is None) or 1
     if arrays.is_small(shape):  # these share their loop with others
@@ -120,17 +124,27 @@ def _sums_of(
     else:
         most = _PRODUCTS_IN_A_LOOP // count
         own = arrays.indices_for(graph, inner, most, longest=most, taken=outer)
-    if arrays.is_small(shape) or count >= _BUNCH or len(inner) != 1 or own[0] is None:
+    if arrays.is_small(shape) or 2 * count > _CHAINS or not any(n is not None for n in own):
         return arrays.reduce(graph, "add", dtype, shape + inner, outer + own, rank, term)
 
-    def bunch(point: Point) -> Scalar:
-        return term((*point[:rank], point[rank] * _BUNCH + point[rank + 1]))
+    axis = max((n in shared, n) for n, index in enumerate(outer) if index is not None)[1]
+    width = shape[axis] // -(-shape[axis] // (_CHAINS // count))
+    turns, left = divmod(shape[axis], width)
 
-    turns, left = divmod(inner[0], _BUNCH)
-    own = (*arrays.indices_for(graph, (turns,), 1, taken=outer), None)
-    bulk = arrays.reduce(graph, "add", dtype, (*shape, turns, _BUNCH), outer + own, rank, bunch)
+    def put(base: Node | None, first: int, turns: int, width: int) -> Node:
+        """The sums from `first` on along the axis, with `width` of them in each turn of a loop."""
 
-    def with_the_rest(point: Point) -> Scalar:
-        return sum((term((*point, turns * _BUNCH + n)) for n in range(left)), bulk.at(point))
+        def place(point: Point) -> Point:
+            along = first + point[axis] * width + point[rank]
+            return (*point[:axis], along, *point[axis + 1 : rank], *point[rank + 1 :])
 
-    return arrays.formula(graph, shape, dtype, with_the_rest)
+        (turn,) = arrays.indices_for(graph, (turns,), 1, taken=outer + own)
+        block = (*shape[:axis], turns, *shape[axis + 1 :], width)
+        indices = (*outer[:axis], turn, *outer[axis + 1 :], None)
+        sums = arrays.reduce(
+            graph, "add", dtype, block + inner, indices + own, rank + 1, lambda p: term(place(p))
+        )
+        return arrays.overwrite(base, shape, sums, place, indices=indices)
+
+    bulk = put(None, 0, turns, width)
+    return Stored(put(bulk, turns * width, 1, left) if left else bulk, shape, dtype)

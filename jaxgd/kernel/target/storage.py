@@ -12,6 +12,7 @@ from typing import Any
 from jaxgd.kernel.target.steps import Plan, Step
 
 ALIGNMENT = 64
+_ALIASED = 1024  # from this size, arrays take an odd number of lines, to spread over a cache's sets
 
 
 @dataclasses.dataclass(eq=False)
@@ -64,6 +65,7 @@ class Storage:
         inside = [place for place in dict.fromkeys(self.places.values()) if not place.outside]
         for place in sorted(inside, key=lambda place: place.start):
             size = -(-bytes_of(place.spaces[0]) // ALIGNMENT) * ALIGNMENT
+            size += ALIGNMENT * (size >= _ALIASED and size % (2 * ALIGNMENT) == 0)
             held, offset = sorted(part for part in held if part[2] >= place.start), 0
             for begin, end, _ in held:
                 if begin - offset >= size:

@@ -95,7 +95,9 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     )
     ran_on = (status == Status.FLAT) & found.walked & (found.ran_off | found.one_sided)
     # At this value, only a plain minimum can clear a run that was seen to run off.
-    least_rank = jnp.where(is_faint, jnp.minimum(rank_of(case) + 1, problem.size), case.end.least_rank)
+    least_rank = jnp.where(
+        is_faint, jnp.minimum(rank_of(case) + 1, problem.size), case.end.least_rank
+    )
     retraces &= again
     return done._replace(
         least_rank=jnp.where(ran_on, problem.size + 1, least_rank),

@@ -174,6 +174,19 @@ def test_operations_on_a_table(name):
     assert_allclose(found, jax.jit(jax.vmap(TABLE[name]))(rows), atol=1e-12)
 
 
+@pytest.mark.parametrize("shape", [(7, 41, 1), (101, 70, 3), (43, 37, 11)])
+def test_long_products_and_sums_of_functions(shape, dtype):
+    def function(data, weights):
+        hidden = jnp.tanh(data @ weights)
+        return data.T @ hidden, hidden.T @ hidden, jnp.sum(jnp.cos(hidden), axis=0)
+
+    rng = np.random.default_rng(0)
+    data, weights = (rng.normal(0, 0.3, s).astype(dtype) for s in (shape[:2], (9, *shape[1:])))
+    expected = jax.vmap(function, (None, 0))(data, weights)
+    for found, right in zip(through_kernel(function, data, weights), expected, strict=True):
+        np.testing.assert_allclose(found, right, atol=1000 * np.finfo(dtype).eps)
+
+
 def test_a_long_sum_keeps_its_digits():
     terms = np.full(100_000, 0.1, np.float32)
     total = through_kernel(lambda terms, x: jnp.sum(terms * x), terms, np.float32([1, 1e38]))

@@ -110,7 +110,12 @@ def _dot(translator: Translator, equation: JaxprEqn, *factors: Array) -> Array:
 
 
 def _sums_of(
-    graph: Graph, dtype: str, shape: Shape, inner: Shape, term: Callable[[Point], Scalar], shared: list[int]
+    graph: Graph,
+    dtype: str,
+    shape: Shape,
+    inner: Shape,
+    term: Callable[[Point], Scalar],
+    shared: list[int],
 ) -> Array:
     """An array of sums over the `inner` axes. A loop with one sum would wait on it every turn.
 

@@ -14,9 +14,9 @@ import llvmlite.binding as llvm
 from jaxgd.kernel.flow import Function
 from jaxgd.kernel.graph import Unsupported
 from jaxgd.kernel.target.instructions import Lanes
+from jaxgd.kernel.target.interleaving import InterleavingSource
 from jaxgd.kernel.target.rows import Entry, Exchange, HostCall, Trail
 from jaxgd.kernel.target.schedule import schedule
-from jaxgd.kernel.target.source import Source
 from jaxgd.kernel.target.steps import Plan, each_step
 from jaxgd.kernel.target.storage import Storage
 
@@ -113,7 +113,7 @@ class Unit:
             self.called[unit := unit_of(called, lanes)] = None
             return unit.name
 
-        code = Source(lanes, name_of)
+        code = InterleavingSource(lanes, name_of)
         if isinstance(function, Entry | Exchange | HostCall | Trail):
             self.text = function.source(code, self.name)
         elif function.is_exact:

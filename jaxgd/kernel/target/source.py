@@ -4,6 +4,7 @@ One on buffers takes the scratch memory, the control block, and a pointer for ea
 result. It keeps nothing on the stack but what LLVM spills.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,11 +33,16 @@ class Source(Writer):
     def of_scalars(self, name: str, plan: Plan) -> str:
         self.names = {step: self.fresh() for step in plan.inputs}
         self.run(plan.body)
-        kind, value = _tuple_type(self.lanes, plan.results), "poison"
-        for n, step in enumerate(plan.results):
-            value = self.put(f"insertvalue {kind} {value}, {' '.join(self.typed(step, True))}, {n}")
+        kind = tuple_type(self.lanes, plan.results)
+        value = self.tuple_of(kind, [self.typed(step, True) for step in plan.results])
         self.lines.append(f"ret {kind} {value}")
         return self.module(name, kind, [" ".join(self.typed(step, True)) for step in plan.inputs])
+
+    def tuple_of(self, kind: str, parts: list[tuple[str, str]]) -> str:
+        value = "poison"
+        for n, part in enumerate(parts):
+            value = self.put(f"insertvalue {kind} {value}, {' '.join(part)}, {n}")
+        return value
 
     def of_buffers(self, name: str, plan: Plan, storage: Storage) -> str:
         self.places = storage.places
@@ -102,12 +108,12 @@ class Source(Writer):
             args = [
                 (f"<1 x {k}>", self.put(f"bitcast {k} {name} to <1 x {k}>")) for k, name in args
             ]
-        kind = _tuple_type(lanes, step.data.results)
+        kind = tuple_type(lanes, step.data.results)
         return self.call(self.name_of(step.data, lanes), kind, args)
 
     def _pick(self, step: Step) -> str:
         source, lanes = step.args[0], self._lanes_for(step)
-        kind = _tuple_type(lanes, source.data.results)
+        kind = tuple_type(lanes, source.data.results)
         value = self.put(f"extractvalue {kind} {self.names[source]}, {step.data}")
         if step.varies:
             return value
@@ -168,27 +174,32 @@ class Source(Writer):
         return [self.operand(cycle.next, cycle.inside.varies) for cycle in cycles]
 
     def _sweep(self, sweep: Sweep) -> None:
-        cycles, firsts = sweep.cycles, self._firsts(sweep.cycles)
+        lasts = self.totals_of(sweep, self._firsts(sweep.cycles))
+        self.names.update(zip((cycle.last for cycle in sweep.cycles), lasts, strict=True))
 
-        def turn(index: str, *names: str) -> list[str]:
-            self.names[sweep.counter] = index
-            return self._turn(cycles, sweep.body, names)
+    def totals_of(self, sweep: Sweep, firsts: list[tuple[str, str]]) -> list[str]:
+        return self.in_turns(sweep, firsts, functools.partial(self.turn_at, sweep), 1)
 
-        if sweep.length > 2 * _BLOCK and any(cycle.is_sum for cycle in cycles):
-            lasts = self._in_blocks(sweep, firsts, turn)
-        else:
-            lasts = self.count("0", str(sweep.length), firsts, turn)
-        self.names.update(zip((cycle.last for cycle in cycles), lasts, strict=True))
+    def turn_at(self, sweep: Sweep, index: str, *totals: str) -> list[str]:
+        self.names[sweep.counter] = index
+        return self._turn(sweep.cycles, sweep.body, totals)
 
-    def _in_blocks(
-        self, sweep: Sweep, firsts: list[tuple[str, str]], turn: Callable[..., list[str]]
+    def in_turns(
+        self,
+        sweep: Sweep,
+        firsts: list[tuple[str, str]],
+        turn: Callable[..., list[str]],
+        terms: int,
     ) -> list[str]:
-        """Each block is summed from zero, and the blocks by Kahan's method."""
+        """Whole turns of so many `terms`. Blocks of a long sum are added by Kahan's method."""
+        turns, per_block = sweep.length // terms, _BLOCK // terms
         count, sums = len(firsts), [n for n, cycle in enumerate(sweep.cycles) if cycle.is_sum]
+        if sweep.length <= 2 * _BLOCK or not sums:
+            return self.count("0", str(turns), firsts, turn)
 
         def block(number: str, *carried: str) -> list[str]:
-            begin = self.put(f"mul i64 {number}, {_BLOCK}")
-            limits = [("i64", self.put(f"add i64 {begin}, {_BLOCK}")), ("i64", str(sweep.length))]
+            begin = self.put(f"mul i64 {number}, {per_block}")
+            limits = [("i64", self.put(f"add i64 {begin}, {per_block}")), ("i64", str(turns))]
             own = [f if n in sums else (f[0], carried[n]) for n, f in enumerate(firsts)]
             nexts = self.count(begin, self.call("llvm.umin.i64", "i64", limits), own, turn)
             for n, excess in zip(sums, carried[count:], strict=True):
@@ -196,7 +207,7 @@ class Source(Writer):
                 nexts.append(excess)
             return nexts
 
-        blocks = str(-(-sweep.length // _BLOCK))
+        blocks = str(-(-turns // per_block))
         return self.count("0", blocks, firsts + [firsts[n] for n in sums], block)[:count]
 
     def _add_exactly(self, kind: str, total: str, term: str, excess: str) -> tuple[str, str]:
@@ -238,5 +249,5 @@ class Source(Writer):
             )
 
 
-def _tuple_type(lanes: Lanes, results: list[Any]) -> str:
+def tuple_type(lanes: Lanes, results: list[Any]) -> str:
     return "{" + ", ".join(lanes.type(result.dtype, True) for result in results) + "}"

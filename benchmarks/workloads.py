@@ -1,6 +1,8 @@
 """Many variables, minibatches and costly objectives, beside optax, optimistix and SciPy."""
 
 import functools
+import multiprocessing
+import resource
 
 import diffrax
 import jax
@@ -158,6 +160,33 @@ def predator_prey():
     return lambda p: jnp.sum((solution(p) - data) ** 2), 4
 
 
+def robertson(t, y, rates):
+    made, lost, paired = rates * jnp.array([0.04 * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2])
+    return jnp.array([lost - made, made - lost - paired, paired])
+
+
+def stiff_kinetics():
+    """Robertson's reactions, whose rates differ a billionfold, by an implicit method."""
+
+    def solution(p):
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(robertson),
+            diffrax.Kvaerno3(),
+            t0=0,
+            t1=100,
+            dt0=1e-4,
+            y0=jnp.array([1.0, 0, 0]),
+            args=jnp.exp(p),
+            saveat=diffrax.SaveAt(ts=jnp.geomspace(1e-2, 99, 12)),
+            stepsize_controller=diffrax.PIDController(1e-5, 1e-9),
+            max_steps=512,
+            throw=False,
+        ).ys * jnp.array([1, 3e4, 1])
+
+    data = solution(jnp.array([0.2, -0.1, 0.3])) + RNG.normal(0, 0.02, (12, 3))
+    return lambda p: jnp.sum((solution(p) - data) ** 2), 3
+
+
 def scipy_loop(f, **options):
     both = jax.jit(jax.value_and_grad(f))
 
@@ -231,6 +260,29 @@ def costs(options):
         }
 
 
+def _one_evaluation(kind, length, x64):
+    """In a process of its own: the back end, the seconds, and the peak of memory in MiB."""
+    jax.config.update("jax_enable_x64", x64)
+    f, size = pinned_chain(length) if kind == "variables" else logistic(length, 20)
+    starts, stop = RNG.normal(size=(16, size)), jaxgd.Stop(max_steps=50)
+    timing = measure(functools.partial(jaxgd.multistart, f, starts, stop=stop), repeats=3)
+    seconds = timing.warm / int(timing.output.evaluations.sum())
+    return timing.output.backend, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+
+def scaling(options):
+    """16 starts of at most 50 steps. Target: about ten times the cost for ten times the size."""
+    for kind, lengths in ("variables", 10 ** np.arange(2, 6)), ("rows", 10 ** np.arange(3, 7)):
+        before = np.nan
+        for length in lengths.tolist():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                job = kind, length, not options.float32
+                backend, seconds, peak = pool.apply(_one_evaluation, job)
+            cells = {"µs for an evaluation": 1e6 * seconds, "growth": seconds / before}
+            yield {"size": f"{length:,} {kind}", "back end": backend, **cells, "peak MiB": peak}
+            before = seconds
+
+
 def minibatches(_):
     """8 rates of Adam, against a vmapped loop with its final loss. Target: 1.5 times."""
     for rows, features, hidden, size, seeds in (2000, 4, 16, 32, 32), (2000, 8, 32, 64, 16):
@@ -275,6 +327,7 @@ def costly(_):
     for name, (f, size) in {
         "Gaussian process, 100 points": gaussian_process(100),
         "adaptive ODE fit": predator_prey(),
+        "stiff ODE fit": stiff_kinetics(),
     }.items():
         starts, values = (
             jnp.asarray(RNG.uniform(-0.5, 0.5, (32, size))),
@@ -300,5 +353,5 @@ def add_options(parser):
 
 
 if __name__ == "__main__":
-    sections = (many, costs, minibatches, costly)
+    sections = (scaling, many, costs, minibatches, costly)  # a new process inherits the peak
     Report(__doc__, {section.__name__: section for section in sections}, add_options).run()

@@ -1,10 +1,13 @@
 """Objectives as users write them, on which a solver or a verdict easily goes wrong."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from as_written import AS_WRITTEN
+from auditing.varied import column
 from numpy.testing import assert_allclose
 from scipy.special import gammainc
 
@@ -213,3 +216,22 @@ def test_the_error_of_an_estimate_of_zero(dtype):
         return jnp.sum((data - mean) ** 2) / 2
 
     assert_allclose(jaxgd.standard_errors(f, jaxgd.minimize(f, 1.0)), 0.1, rtol=1e-5)
+
+
+def test_a_fit_with_a_redundant_parameter_does_not_drift(dtype):
+    rng, t = np.random.default_rng(0), np.linspace(0.2, 5, 30)
+    mixing = np.linalg.qr(rng.normal(size=(5, 5)))[0].astype(dtype)
+    basis = (t[:, None] ** np.arange(4) / 5 ** np.arange(4)).astype(dtype)
+    data, starts = rng.normal(size=30).astype(dtype), rng.normal(size=(32, 5)).astype(dtype)
+    fit = SumOfSquares(lambda p: jnp.sinh(basis @ (mixing[:4] @ p)) - data)
+    runs = jaxgd.multistart(fit, starts)
+    assert runs.converged.all() and runs.degenerate.all()
+
+
+def test_a_quartic_minimum_under_noisy_values_is_claimed():
+    with jax.enable_x64(False):
+        runs = jaxgd.multistart(
+            functools.partial(column, xp=jnp), np.random.default_rng(0).uniform(-1, 1, (64, 6))
+        )
+    assert runs.converged.mean() > 0.9
+    assert_allclose(runs.x, 0, atol=0.05)

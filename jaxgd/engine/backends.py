@@ -23,7 +23,7 @@ type Compiled = Kernels | Threads | None
 _MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128  # unless a CPU's kernel runs alone, and the method keeps no matrix
 _MOST_PRODUCTS, _FEW_PRODUCTS = 1_000_000, 100_000  # in one Hessian; in one evaluation
-_MOST_SHARED_PRODUCTS, _FULL_LANES = 4_000_000, 8  # in one evaluation, if so many runs share it
+_FULL_LANES, _MOST_SHARED_PRODUCTS = 8, 10_000_000  # for so many runs, only this limits a tick
 _MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
 _MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**16}  # for each thread
 _WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
@@ -74,10 +74,12 @@ def kernels_for(
             "Leave backend=None, and XLA will run it."
         )
     products = kind.matrix_operations
-    shares_data = platform == "cpu" and gradients == 1 and runs >= _FULL_LANES
-    spared = products * (shares_data and products <= _MOST_SHARED_PRODUCTS)
-    is_large, products = kind.all_operations - spared > _MOST_OPERATIONS, products - spared
-    is_large |= products * size > _MOST_PRODUCTS and (gradients > 1 or products > _FEW_PRODUCTS)
+    suits_lanes = not kind.irregular and kind.all_operations <= 2 * kind.operations
+    if platform == "cpu" and runs >= _FULL_LANES and suits_lanes:
+        is_large = products * gradients > _MOST_SHARED_PRODUCTS
+    else:
+        is_large = kind.all_operations > _MOST_OPERATIONS
+        is_large |= products * size > _MOST_PRODUCTS and (gradients > 1 or products > _FEW_PRODUCTS)
     # A few threads leave a GPU idle, while XLA spreads one evaluation over all of it.
     is_large |= platform == "gpu" and kind.operations > _WORTH_A_CALL and runs < _MANY_RUNS
     if not is_large and not isinstance(built := build(None), str):

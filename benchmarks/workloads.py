@@ -193,7 +193,9 @@ def scipy_loop(f, **options):
     def solve(start):
         return scipy.optimize.minimize(both, start, jac=True, method="L-BFGS-B", options=options).x
 
-    return lambda starts: np.stack([solve(start) for start in np.asarray(starts)])
+    return lambda starts: np.stack(
+        [solve(start) for start in np.asarray(starts)], dtype=starts.dtype
+    )
 
 
 def many_variables():

@@ -57,7 +57,7 @@ def minimize(
         stop: when the run ends.
         has_aux: `f` returns `(value, aux)`.
         history: keep `x`, the value and the gradient's norm at every step.
-        backend: `"kernel"` is jaxgd's own compiler, for small objectives, and `"xla"`
+        backend: `"kernel"` is jaxgd's own compiler, which is usually faster, and `"xla"`
             runs anything. None chooses, and the result's `backend` says which ran.
 
     >>> r = minimize(lambda x: x**4 - 3 * x**3, 6.0)

@@ -223,7 +223,7 @@ def test_a_fit_with_a_redundant_parameter_does_not_drift(dtype):
     mixing = np.linalg.qr(rng.normal(size=(5, 5)))[0].astype(dtype)
     basis = (t[:, None] ** np.arange(4) / 5 ** np.arange(4)).astype(dtype)
     data, starts = rng.normal(size=30).astype(dtype), rng.normal(size=(32, 5)).astype(dtype)
-    fit = SumOfSquares(lambda p: jnp.sinh(basis @ (mixing[:4] @ p)) - data)
+    fit = jaxgd.SumOfSquares(lambda p: jnp.sinh(basis @ (mixing[:4] @ p)) - data)
     runs = jaxgd.multistart(fit, starts)
     assert runs.converged.all() and runs.degenerate.all()
 

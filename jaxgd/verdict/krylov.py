@@ -53,7 +53,7 @@ class Solve(NamedTuple):
 
 
 class _State(NamedTuple):
-    """Vectors are in `units`, in which a move of length 1 suits a difference."""
+    """Vectors are in `units`, in which an even move of length 1 suits a difference."""
 
     task: Array
     units: Array  # zero for the variables that are left out
@@ -65,6 +65,11 @@ class _State(NamedTuple):
     mismatch: Array
 
 
+def _reach(direction: Array) -> Array:
+    """The share of a unit direction to take, so that no variable moves more than a difference."""
+    return jnp.fmin(len(direction) ** -0.5 / jnp.max(jnp.abs(direction)), 1)
+
+
 def _enter(problem: Problem, case: Case) -> tuple[Case, _State]:
     end, lengths = case.end, case.lengths.difference
     usable = ~case.held & ~is_cramped(problem, end.x, CLEAR * lengths)
@@ -73,17 +78,19 @@ def _enter(problem: Problem, case: Case) -> tuple[Case, _State]:
     probe = jnp.where(usable, scatter(units.shape, units.dtype, seed=1), 0)
     zero, solve = jnp.zeros_like(case.value), Solve(jnp.zeros_like(probe), probe, probe)
     state = _State(jnp.int32(_Task.PROBE), units, solve, unit(probe), zero, zero, zero, zero)
-    return case._replace(asked=end.x + units * unit(probe)), state
+    return case._replace(asked=end.x + units * (_reach(unit(probe)) * unit(probe))), state
 
 
 def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case, _State]:
     x, units, task = case.end.x, state.units, state.task
     move, grad = told.x - x, free_part(problem, case, told.grad)
     curvature, slopes = dot(move, grad - case.grad), case.grad * units
-    most = jnp.where(task == _Task.PROBE, jnp.maximum(state.most, curvature), state.most)
-    noise = CLEAR * length(move * case.grad_noise) + problem.floor
-    is_firm = (curvature > noise + problem.eps**WEAK_POWER * most) & (curvature < jnp.inf)
-    solve = iterate(state.solve, (grad - case.grad) * units / curvature, curvature)
+    reach = _reach(unit(state.solve.direction))
+    whole = curvature / reach**2
+    most = jnp.where(task == _Task.PROBE, jnp.maximum(state.most, whole), state.most)
+    noise = (CLEAR * length(move * case.grad_noise) + problem.floor) / reach**2
+    is_firm = (whole > noise + problem.eps**WEAK_POWER * most) & (whole < jnp.inf)
+    solve = iterate(state.solve, (grad - case.grad) * units * (reach / curvature), whole)
 
     limit = problem.size // 2 if problem.size <= SURVEYED_VARIABLES else MOST_PRODUCTS
     probed = (task == _Task.PROBE) & is_firm & (norm(solve.residual) <= UNEXPLORED)
@@ -97,8 +104,9 @@ def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case
     step = jnp.where(stepped, solve.solution * length(slopes), 0)
 
     # The two parts of the kick are taken to be conjugate, unless their slopes say otherwise.
-    part = KICK * softest * jnp.where(dot(softest, slopes) > 0, -1, 1)
-    rise = KICK**2 * least - BEYOND_STEP * dot(slopes, 2 * part + BEYOND_STEP * step)
+    kick = KICK * _reach(softest)
+    part = kick * softest * jnp.where(dot(softest, slopes) > 0, -1, 1)
+    rise = kick**2 * least - BEYOND_STEP * dot(slopes, 2 * part + BEYOND_STEP * step)
     agrees = jnp.abs(curvature - state.rise) <= AGREEMENT * state.rise
     mismatch = told.value - case.value - dot(move, grad + case.grad) / 2 - state.mismatch
 
@@ -107,7 +115,8 @@ def _hear(problem: Problem, case: Case, state: _State, told: Told) -> tuple[Case
     following = jnp.where(is_solving & ~probed, task, task + 1)
     following = jnp.where(kicks, _Task.KICK, jnp.where(fails, _Task.FAILED, following))
     solve = select(probed, Solve(jnp.zeros_like(x), -unit(slopes), -unit(slopes)), solve)
-    ahead = units * jnp.where(kicks, part + BEYOND_STEP * step, unit(solve.direction))
+    onward = unit(solve.direction)
+    ahead = units * jnp.where(kicks, part + BEYOND_STEP * step, _reach(onward) * onward)
     case = case._replace(
         asked=x + jnp.where(is_solving, ahead, -move), step=case.step + step * units
     )

@@ -5,6 +5,7 @@ import collections
 import audit
 import numpy as np
 import pytest
+from auditing import varied
 from auditing.bases import BY_NAME
 
 
@@ -21,6 +22,14 @@ def test_no_false_claims_and_few_minima_missed(name, dtype):
     total = audited(name, dtype, audit.by_jaxgd)
     assert total["false claims"] == total["strayed"] == total["wrong counts"] == 0
     assert total["unrecognised"] <= 0.02 * total["true minima"]
+
+
+def test_a_fit_does_not_drift_along_a_mixture_of_parameters_that_has_no_effect(dtype):
+    base = varied.BY_NAME["yield curve"]
+    *_, trial = audit.trials(base, 0, dtype, count=20, starts=64)
+    assert {"rotation", "squares", "unused"} <= set(trial.label.split(", "))
+    counts = audit.audit_trial(base, trial, audit.by_jaxgd)
+    assert counts["true minima"] > 50 and counts["unrecognised"] <= 3
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

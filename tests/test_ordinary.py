@@ -218,16 +218,6 @@ def test_the_error_of_an_estimate_of_zero(dtype):
     assert_allclose(jaxgd.standard_errors(f, jaxgd.minimize(f, 1.0)), 0.1, rtol=1e-5)
 
 
-def test_a_fit_with_a_redundant_parameter_does_not_drift(dtype):
-    rng, t = np.random.default_rng(0), np.linspace(0.2, 5, 30)
-    mixing = np.linalg.qr(rng.normal(size=(5, 5)))[0].astype(dtype)
-    basis = (t[:, None] ** np.arange(4) / 5 ** np.arange(4)).astype(dtype)
-    data, starts = rng.normal(size=30).astype(dtype), rng.normal(size=(32, 5)).astype(dtype)
-    fit = jaxgd.SumOfSquares(lambda p: jnp.sinh(basis @ (mixing[:4] @ p)) - data)
-    runs = jaxgd.multistart(fit, starts)
-    assert runs.converged.all() and runs.degenerate.all()
-
-
 def test_a_quartic_minimum_under_noisy_values_is_claimed():
     with jax.enable_x64(False):
         runs = jaxgd.multistart(

@@ -9,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from objectives import rosenbrock, thomson
+from workloads import membrane
 
 import jaxgd
 from jaxgd import GradientDescent, Newton, Status, Stop
+from jaxgd.engine import transitions
+from jaxgd.verdict import krylov, noise
 
 seeded = settings(max_examples=25, derandomize=True, deadline=None, database=None)
 
@@ -217,3 +220,12 @@ def test_a_rule_that_was_cut_short_is_not_surveyed():
     options = {"method": GradientDescent(0.1), "stop": Stop(max_steps=5)}
     r = jaxgd.minimize(lambda x: weights @ counted(x) ** 2, np.ones(40), **options)
     assert r.status == Status.MAX_STEPS and 5 < len(calls) < 20
+
+
+def test_conjugate_gradients_alone_confirm_a_lattice_in_float32(monkeypatch):
+    monkeypatch.setattr(transitions, "stages_for", lambda *_: [noise.STAGE, krylov.STAGE])
+    monkeypatch.setattr(transitions, "_MOST_ROUNDS", 0)
+    energy, size = membrane(23)
+    with jax.enable_x64(False):
+        runs = jaxgd.multistart(energy, np.random.default_rng(0).normal(0, 1.2, (16, size)))
+    assert runs.converged.all()

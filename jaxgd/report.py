@@ -214,4 +214,7 @@ def _notes(result: Any) -> list[str]:
     note = (
         'float64 input ran in float32. To keep it, set jax.config.update("jax_enable_x64", True).'
     )
-    return [note] if result._setting.narrowed else []
+    notes = [note] * bool(result._setting.narrowed)
+    if result.value.dtype == np.float32 and np.any(result.degenerate):
+        notes.append("If f has no symmetry, what is degenerate in float32 may not be in float64.")
+    return notes

@@ -229,3 +229,13 @@ def test_conjugate_gradients_alone_confirm_a_lattice_in_float32(monkeypatch):
     with jax.enable_x64(False):
         runs = jaxgd.multistart(energy, np.random.default_rng(0).normal(0, 1.2, (16, size)))
     assert runs.converged.all()
+
+
+@pytest.mark.parametrize("size", [1, 40])
+def test_a_start_on_a_narrow_maximum_far_from_the_origin(size, dtype):
+    def f(x, centre):
+        return jnp.sum((x - centre) ** 2 + 2 * jnp.exp(-4 * (x - centre) ** 2))
+
+    for centre in (1e3, 1e4 if dtype == np.float32 else 1e10):
+        r = jaxgd.minimize(f, np.full(size, centre, dtype), args=(centre,))
+        assert_allclose(r.value / size, (1 + np.log(8)) / 4, rtol=1e-4)

@@ -74,7 +74,7 @@ class Findings(NamedTuple):
     ran_off: Array
     crept: Array  # the run came a long way along the floor of a valley that seems level
     lower: Array  # a lower point was found
-    far_lower: Array  # and it is not close
+    far_lower: Array  # and it is not close, or the end is on a hump
     sloped: Array  # the slope at the end explains it
     walked: Array
     misled: Array  # a walk slid into a direction that was known already
@@ -136,9 +136,18 @@ def lengths_of(problem: Problem, end: End, is_thorough: bool, retries: Array) ->
     shortest = SHORTEST * problem.eps * held_at
     difference = problem.eps**0.5 * span * jnp.maximum(DIFFERENCE, 2 * jnp.sqrt(sizes / span))
     difference /= (1 << 2 * jnp.minimum(retries, 2)).astype(span.dtype)
-    difference = jnp.maximum(difference, shortest)
+    difference = jnp.where(
+        is_unmoved(end),
+        CLEAR * SHORTEST * problem.eps * jnp.maximum(sizes, span),
+        jnp.maximum(difference, shortest),
+    )
     close = CLOSE * (span if is_thorough else jnp.maximum(span, sizes)) + shortest
     return Lengths(span, problem.eps * held_at, difference, close)
+
+
+def is_unmoved(end: End) -> Array:
+    """A start that was at rest says nothing of the size of f's features, so probes begin short."""
+    return jnp.all(end.travel == 0) & jnp.any(end.x != 0) & ~(end.was_cut_short | end.was_sent_on)
 
 
 def without_far_past(case: Case) -> Case:
@@ -240,6 +249,9 @@ def is_explained(case: Case, told: Told) -> Array:
 def with_lower(case: Case, told: Told, is_lower: Array) -> Case:
     move = told.x - case.end.x
     lowest = select(is_lower, Lowest(told.x, told.value), case.lowest)
-    far = is_lower & ~is_close(case, move)
-    sloped = far & ~case.found.far_lower & is_explained(case, told)
+    # A span may be far longer than f's features, so a hump counts however narrow it is.
+    is_sloped = is_explained(case, told)
+    is_hump = ~is_sloped & (case.value - told.value > CLEAR**2 * case.value_noise)
+    far = is_lower & (~is_close(case, move) | is_hump)
+    sloped = far & ~case.found.far_lower & is_sloped
     return noting(case._replace(lowest=lowest), lower=is_lower, far_lower=far, sloped=sloped)

@@ -10,7 +10,7 @@ from jaxgd.linalg.dense import matmul
 from jaxgd.linalg.scaling import scatter
 from jaxgd.problem.problem import Problem
 from jaxgd.trees import select
-from jaxgd.verdict.case import Case, hum_of, is_cramped
+from jaxgd.verdict.case import Case, hum_of, is_cramped, is_unmoved
 from jaxgd.verdict.relaxing import has_matrix
 from jaxgd.verdict.thresholds import (
     CLEAR,
@@ -76,7 +76,8 @@ def plan_walk(problem: Problem, case: Case) -> Plan:
 
     shortest = SHORTEST / jnp.max(jnp.abs(aim) / least)
     shortest = jnp.maximum(shortest, jnp.minimum(jnp.max(jnp.abs(case.step) / span), FINE_FROM))
-    nearest = jnp.where(jnp.any(doubted) | case.found.singular, 0, problem.eps**FIRST_RUNG_POWER)
+    is_unsure = jnp.any(doubted) | case.found.singular | is_unmoved(end)
+    nearest = jnp.where(is_unsure, 0, problem.eps**FIRST_RUNG_POWER)
     known = jnp.minimum(jnp.max(case.bracket / span) / LAST_GROWTH, FINE_FROM)
     nearest = jnp.where(case.found.singular, known, nearest)
     hum = hum_of(problem, case) * jnp.max(jnp.where(idle, jnp.abs(aim) / span, 0))

@@ -88,7 +88,7 @@ def test_each_method_agrees_with_the_cpu_and_assembles(name, gpu, monkeypatch, t
         pytest.skip("NVIDIA has no ptxas for this system")
     (tmp_path / "kernel.ptx").write_text(ptx.ptx_of(texts[0], 80))
     for card in ("sm_80", "sm_90"):
-        subprocess.run([ptxas, "-O1", f"-arch={card}", "kernel.ptx"], cwd=tmp_path, check=True)
+        subprocess.run([ptxas, "-O0", f"-arch={card}", "kernel.ptx"], cwd=tmp_path, check=True)
 
 
 def test_the_kernel_under_jit_vmap_and_grad(gpu, dtype):

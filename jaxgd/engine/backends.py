@@ -24,6 +24,7 @@ _MOST_OPERATIONS = 200_000  # in one evaluation
 _MOST_VARIABLES = 128  # unless a CPU's kernel runs alone, and the method keeps no matrix
 _MOST_PRODUCTS, _FEW_PRODUCTS = 1_000_000, 100_000  # in one Hessian; in one evaluation
 _FULL_LANES, _MOST_SHARED_PRODUCTS = 8, 10_000_000  # for so many runs, only this limits a tick
+_LONG_SUMS = 32  # terms; with fewer, the work on their results costs more than the products
 _MOST_ANSWERED = 200_000  # numbers in a Jacobian that XLA hands to a kernel
 _MOST_SCRATCH_BYTES = {"cpu": 2**28, "gpu": 2**16}  # for each thread
 _WORTH_A_CALL, _MANY_RUNS = 20_000, 2048  # or else calls to XLA cost more than compiling it all
@@ -76,7 +77,7 @@ def kernels_for(
     products = kind.matrix_operations
     suits_lanes = not kind.irregular and kind.all_operations <= 2 * kind.operations
     if platform == "cpu" and runs >= _FULL_LANES and suits_lanes:
-        is_large = products * gradients > _MOST_SHARED_PRODUCTS
+        is_large = products > max(_MOST_SHARED_PRODUCTS / gradients, _LONG_SUMS * kind.largest)
     else:
         is_large = kind.all_operations > _MOST_OPERATIONS
         is_large |= products * size > _MOST_PRODUCTS and (gradients > 1 or products > _FEW_PRODUCTS)

@@ -59,7 +59,7 @@ def as_written(options):
 
 
 def unseen(_):
-    """the same, on the audit's unseen functions, to which the kernel was not tuned."""
+    """the same, on the audit's unseen functions, which are more varied."""
     cases = []
     for base in HELD_OUT:
         if base.size <= 32 and base.kind in ("smooth", "angles"):

@@ -140,21 +140,26 @@ def lotka_volterra(t, y, rates):
     return y * jnp.array([rates[0] - rates[1] * y[1], rates[2] * y[0] - rates[3]])
 
 
+def solved_at(times, end, field, solver, first_step, state, tolerances, log_rates):
+    return diffrax.diffeqsolve(
+        diffrax.ODETerm(field),
+        solver,
+        t0=0,
+        t1=end,
+        dt0=first_step,
+        y0=jnp.array(state),
+        args=jnp.exp(log_rates),
+        saveat=diffrax.SaveAt(ts=times),
+        stepsize_controller=diffrax.PIDController(*tolerances),
+        max_steps=512,
+        throw=False,
+    ).ys
+
+
 def predator_prey():
     def solution(p):
-        return diffrax.diffeqsolve(
-            diffrax.ODETerm(lotka_volterra),
-            diffrax.Tsit5(),
-            t0=0,
-            t1=5,
-            dt0=0.1,
-            y0=jnp.array([2.0, 1.0]),
-            args=jnp.exp(p),
-            saveat=diffrax.SaveAt(ts=jnp.linspace(0, 5, 20)),
-            stepsize_controller=diffrax.PIDController(1e-7, 1e-9),
-            max_steps=512,
-            throw=False,
-        ).ys
+        times, solver = jnp.linspace(0, 5, 20), diffrax.Tsit5()
+        return solved_at(times, 5, lotka_volterra, solver, 0.1, [2.0, 1.0], (1e-7, 1e-9), p)
 
     data = solution(jnp.array([0.2, -0.1, -0.3, 0.1])) + RNG.normal(0, 0.05, (20, 2))
     return lambda p: jnp.sum((solution(p) - data) ** 2), 4
@@ -169,19 +174,9 @@ def stiff_kinetics():
     """Robertson's reactions, whose rates differ a billionfold, by an implicit method."""
 
     def solution(p):
-        return diffrax.diffeqsolve(
-            diffrax.ODETerm(robertson),
-            diffrax.Kvaerno3(),
-            t0=0,
-            t1=100,
-            dt0=1e-4,
-            y0=jnp.array([1.0, 0, 0]),
-            args=jnp.exp(p),
-            saveat=diffrax.SaveAt(ts=jnp.geomspace(1e-2, 99, 12)),
-            stepsize_controller=diffrax.PIDController(1e-5, 1e-9),
-            max_steps=512,
-            throw=False,
-        ).ys * jnp.array([1, 3e4, 1])
+        times, solver = jnp.geomspace(1e-2, 99, 12), diffrax.Kvaerno3()
+        amounts = solved_at(times, 100, robertson, solver, 1e-4, [1.0, 0, 0], (1e-5, 1e-9), p)
+        return amounts * jnp.array([1, 3e4, 1])
 
     data = solution(jnp.array([0.2, -0.1, 0.3])) + RNG.normal(0, 0.02, (12, 3))
     return lambda p: jnp.sum((solution(p) - data) ** 2), 3

@@ -67,7 +67,7 @@ class Batches:
                 f"{steps:,} batches of {self.size:,} rows are more than the limit of "
                 f"{_MOST_ROWS:,} rows in all. Lower max_steps, and go on in another call."
             )
-        return _shuffled(self.count, self.size, epochs, self.key)[:steps]
+        return _shuffled(self.count, self.size, steps, epochs, self.key)
 
     def tree_flatten(self) -> tuple[Any, int]:
         return (self.data, self.key), self.size
@@ -79,13 +79,13 @@ class Batches:
         return batches
 
 
-@bounded_jit(static=3)
-def _shuffled(count: int, size: int, epochs: int, key: Array) -> Array:
+@bounded_jit(static=4)
+def _shuffled(count: int, size: int, steps: int, epochs: int, key: Array) -> Array:
     def epoch(number: Array) -> Array:
         rows = jnp.arange(count, dtype=jnp.int32)
         return jax.random.permutation(jax.random.fold_in(key, number), rows)[: count - count % size]
 
-    return jax.vmap(epoch)(jnp.arange(epochs, dtype=jnp.uint32)).reshape(-1, size)
+    return jax.vmap(epoch)(jnp.arange(epochs, dtype=jnp.uint32)).reshape(-1, size)[:steps]
 
 
 @jax.tree_util.register_dataclass

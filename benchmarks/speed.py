@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import optimistix as optx
 from as_written import AS_WRITTEN
-from auditing.held_out import HELD_OUT
+from auditing.varied import VARIED
 from harness import (
     SOLVED,
     Report,
@@ -59,9 +59,9 @@ def as_written(options):
 
 
 def unseen(_):
-    """the same, on the audit's unseen functions, which are more varied."""
+    """the same, on functions of the audit that speed was never tuned on."""
     cases = []
-    for base in HELD_OUT:
+    for base in VARIED:
         if base.size <= 32 and base.kind in ("smooth", "angles"):
             f, (lower, upper) = functools.partial(base.value, xp=jnp), map(np.array, base.region)
             radius, centre = (upper - lower) / 2, (upper + lower) / 2

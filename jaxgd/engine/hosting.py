@@ -32,7 +32,7 @@ class Hosted:
         self.job, self.types, self.arrangement = job, types, arrangement
         self.device = jax.local_devices(backend="cpu")[0]
         self._topics: dict[Any, tuple[int, Any]] = {}
-        self._programs: list[concurrent.futures.Future[Any]] = []
+        self._programs: list[tuple[Any, concurrent.futures.Future[Any]]] = []
 
     def ask(self, row: Array, evaluation: Callable[..., Any], x: Array) -> Any:
         """`evaluation(problem, x)` for this row of a block, in code that a kernel will run."""
@@ -55,8 +55,12 @@ class Hosted:
         def packet(like: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((PACKET, *like.shape), like.dtype)
 
-        shared, own = job.apart([jax.ShapeDtypeStruct(t.shape, t.dtype) for t in self.types])
-        program = jax.jit(functools.partial(self._over_packet, one))
+        home = jax.sharding.SingleDeviceSharding(self.device)
+        shared, own = job.apart(
+            [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=home) for t in self.types]
+        )
+        options = compiler_options(job, len(x), "cpu")
+        program = jax.jit(functools.partial(self._over_packet, one), compiler_options=options)
         inputs = shared, list(map(packet, own)), packet(x), np.int32(0)
 
         def lower(x64: bool) -> Any:  # on a thread, which has no mesh set
@@ -65,8 +69,8 @@ class Hosted:
 
         compiler = concurrent.futures.ThreadPoolExecutor(1, "jaxgd compiler")
         lowered = compiler.submit(lower, jax.config.jax_enable_x64).result()  # type: ignore[attr-defined]
-        options = compiler_options(job, len(x), "cpu")
-        self._programs.append(compiler.submit(lowered.compile, options))
+        # The jitted function finds this in its cache, and is far quicker to call if f has callbacks.
+        self._programs.append((program, compiler.submit(lowered.compile)))
         compiler.shutdown(wait=False)
         return len(self._programs) - 1, shapes[0]
 
@@ -95,12 +99,14 @@ class Hosted:
         shared, own = block.apart(self.job)
 
         def answer(topic: int, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-            program, parts = self._programs[topic].result(), []
+            (program, compiling), parts = self._programs[topic], []
+            compiling.result()
             for first in range(0, len(rows), PACKET):
                 count = min(len(rows) - first, PACKET)
                 lanes = first + np.minimum(np.arange(PACKET), count - 1)
                 data = [table[at[rows[lanes]]] for table, at in own]
-                answers = program(shared, data, points[lanes], np.int32(count))
+                with jax.default_device(self.device):
+                    answers = program(shared, data, points[lanes], np.int32(count))
                 parts.append(np.asarray(answers)[:count])
             return np.concatenate(parts)
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxgd import kernel
 from jaxgd.engine import descent, sprint, transitions
+from jaxgd.engine.arrangement import PACKET
 from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.lanes import Block
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
@@ -60,8 +61,9 @@ class Kernels:
             return self._kernels[phase]
         with self._building, jax.enable_x64(self.x64), usual_promotion():
             if phase not in self._kernels:
+                work, packet = self._work(phase), PACKET if self.hosted else 0
                 built = kernel.Kernel(
-                    self._work(phase), *self._examples, self.dtype, self._functions
+                    work, *self._examples, self.dtype, self._functions, packet=packet
                 )
                 built.load_in_background()  # while the next stage is traced
                 self._kernels[phase] = built

@@ -39,6 +39,7 @@ class Kernel:
         row: examples of one row's own inputs.
         dtype: the float that most of the work is in, which sets the number of lanes.
         functions: a dict that kernels share, so that a jitted function is compiled once for all.
+        packet: if the work asks the host, how many lanes share the cost of a call.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Kernel:
         dtype: Any,
         functions: dict[Any, Any] | None = None,
         cpu: Cpu | None = None,
+        packet: int = 0,
     ) -> None:
         self.cpu, self.dtype = cpu or Cpu.host(), np.dtype(dtype)
         pool = Pool(work, shared, row, {} if functions is None else functions)
@@ -56,7 +58,7 @@ class Kernel:
         self.trail = (
             None if pool.note is None else pool.note.update(shape=(work.trail, *pool.note.shape))
         )
-        lanes = lanes_for(pool.function, self.cpu, 8 * self.dtype.itemsize)
+        lanes = lanes_for(pool.function, self.cpu, 8 * self.dtype.itemsize, packet)
         self.width, self.scratch_bytes = lanes.width, scratch_bytes(pool.function, lanes)
         first_word = Word.TABLES + 2 * len(self.inputs) + len(jax.tree.leaves(self.outputs))
         entry = Entry(

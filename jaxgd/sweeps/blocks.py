@@ -146,6 +146,7 @@ class _Blocks:
     def run(self, gaps: list[range]) -> Generator[tuple[range, Ends], None, None]:
         """Work through the gaps, and yield each block's rows and ends once the store has them."""
         self.pending, self.dealing = collections.deque(gaps), threading.Lock()
+        self.round: list[int] = []
         if self.is_brief and not mesh_around():  # a thread has none
             yield from (self.work(0, gap) for gap in gaps)
             return
@@ -177,13 +178,19 @@ class _Blocks:
             self.cancellation.set()
 
     def deal(self, worker: int) -> range:
-        """The next block, or none. Its length changes no result, so it may follow the clock."""
-        timely = max(_BLOCK_SECONDS / (self.pace or 1e-9), self.stages[self.workers[worker]].width)
-        count = min(self.capacity, int(timely), math.ceil(self.grid.size / len(self.workers)))
+        """The next block, or none. Its length changes no result, so it may follow the clock.
+
+        Blocks go in rounds of one length, so that the last round is shared evenly.
+        """
+        width, workers = self.stages[self.workers[worker]].width, len(self.workers)
         with self.dealing:
             if self.cancellation or not self.pending:
                 return range(0)
-            gap = self.pending.popleft()
+            if not self.round:
+                timely = int(max(_BLOCK_SECONDS / (self.pace or 1e-9), width))
+                even = math.ceil(sum(map(len, self.pending)) / workers)
+                self.round = [min(self.capacity, timely, even)] * workers
+            gap, count = self.pending.popleft(), self.round.pop()
             if len(gap) > count:
                 self.pending.appendleft(gap[count:])
         return gap[:count]

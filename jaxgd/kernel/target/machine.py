@@ -59,13 +59,15 @@ class Cpu(NamedTuple):
         return target.create_target_machine(self.name, self.features, **options)
 
 
-def lanes_for(pool: Function, cpu: Cpu, bits: int) -> Lanes:
+def lanes_for(pool: Function, cpu: Cpu, bits: int, packet: int) -> Lanes:
     """Two registers of lanes hide much of the wait for each result, and four do in short code.
 
     One is better if the code is long, or if two would overflow a cache: the nearest with the state,
     or the next with what called functions save, which is read in order.
     """
     one, two, four = (Lanes(count * cpu.vector_bits // bits, bits) for count in (1, 2, 4))
+    if packet > one.width and scratch_bytes(pool, Lanes(packet, bits)) <= _NEXT_CACHE_BYTES:
+        return Lanes(packet, bits)
     length = sum(layout_of(function).length for function in _with_called(pool))
     state = layout_of(pool).storage.offsets(two.bytes_of)[1]
     if length > _LONG_CODE or state > _CACHE_BYTES or scratch_bytes(pool, two) > _NEXT_CACHE_BYTES:

@@ -43,9 +43,10 @@ def test_a_claim_needs_all_the_evidence():
 
 
 def test_non_finite_means_just_that():
-    assert np.array_equal(status_of(EVERY) == Status.NON_FINITE, ~EVERY.finite & ~EVERY.stepped)
+    is_named = np.asarray(status_of(EVERY) == Status.NON_FINITE)
+    assert not is_named[EVERY.finite].any() and is_named[~EVERY.finite & ~EVERY.stepped].all()
 
 
 def test_a_bounded_descent_never_diverges():
-    goes_down = EVERY.bounded & EVERY.finite & (EVERY.ending != Ending.BLEW_UP)
+    goes_down = EVERY.bounded & (EVERY.ending != Ending.BLEW_UP)
     assert Status.DIVERGED not in np.asarray(status_of(EVERY))[goes_down]

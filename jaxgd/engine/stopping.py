@@ -7,10 +7,9 @@ from jax import Array
 
 from jaxgd.linalg.dense import dot
 from jaxgd.methods.protocol import Method, Outcome, Point, Proposal
-from jaxgd.problem.problem import Problem, traits
+from jaxgd.problem.problem import Problem
 
 _SUFFICIENT = 1e-4  # Armijo's share of the predicted decrease
-_ROUGHNESS = 1e-6  # of a value from an adaptive inner solve; Hager and Zhang allow the same
 _MOST_REJECTIONS = 200
 _LONGER = 4
 _NOT_YET_MOVED = -(2**30)
@@ -104,8 +103,8 @@ def judge_descent(
     blind = ((predicted <= noise) & (trial.value <= lowest + noise) & (fall <= noise)) | (fall == 0)
     # Terms that cancel make a value noisier than its size suggests, by up to eps * stiffness.
     blur = eps * stiffness
-    if traits(problem.objective).iterates:
-        blur += _ROUGHNESS * jnp.minimum(jnp.abs(point.value), stiffness)
+    if problem.roughness:
+        blur += problem.roughness * jnp.minimum(jnp.abs(point.value), stiffness)
     short = (predicted <= blur) & (jnp.abs(fall) <= 4 * blur + noise)
     unseen = blind | (short & (jnp.abs(new_slope) <= 0.9 * jnp.abs(slope)))
     decrease = jnp.where(finite, jnp.where(unseen, -(slope + new_slope) / 2, fall), jnp.nan)

@@ -10,10 +10,10 @@ from jaxgd.engine.record import Phase, Record
 from jaxgd.engine.task import Task
 from jaxgd.problem.problem import Problem
 from jaxgd.status import Status
-from jaxgd.trees import only_if
+from jaxgd.trees import only_if, select
 from jaxgd.verdict import stages_for
 from jaxgd.verdict.case import Case, End, Stage, Told, hum_of, is_finite, lengths_of, open_case
-from jaxgd.verdict.conclusion import conclude, has_levelled, measured_units, rank_of
+from jaxgd.verdict.conclusion import began_at_rest, conclude, has_levelled, measured_units, rank_of
 from jaxgd.verdict.rung import rest_of
 from jaxgd.verdict.table import Ending
 from jaxgd.verdict.thresholds import CLEAR
@@ -39,7 +39,8 @@ def case_of(task: Task, record: Record) -> Case:
     units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
     past = record.origin, record.travel, record.milestones[0], record.falls[0]
     cut_short = (record.ending == Ending.BUDGET) | (record.ending == Ending.TOLERANCE)
-    end = End(x, *past, units, record.least_rank, record.earlier, record.rounds > 0, cut_short)
+    rested_at = jnp.where(record.rounds > 0, record.value, jnp.inf)
+    end = End(x, *past, units, record.least_rank, record.earlier, rested_at, cut_short)
     retries = jnp.where(record.status == Status.STALLED, record.rounds, 0)
     return open_case(end, lengths_of(task.problem(x), end, task.is_thorough, retries))
 
@@ -77,14 +78,17 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     has_shrunk = span < record.travel
     status, is_early = verdict.status, record.rounds < _FEW_ROUNDS
     again = (status == Status.SADDLE) | (status == Status.MAX_STEPS)
+    # From a point that only a rough value calls lower, the gradients would lead straight back.
+    gains = jnp.abs(case.value - case.lowest.value) >= problem.roughness * jnp.abs(case.value)
     again |= (ending != Ending.TOLERANCE) & (
-        found.far_lower | (is_early & found.lower & ~found.singular)
+        found.far_lower | (is_early & found.lower & gains & ~found.singular)
     )
     again |= (status == Status.STALLED) & (is_early | jnp.any(has_shrunk))
     retraces = found.crept & jnp.isnan(record.earlier) & ~(again | found.ran_off | found.one_sided)
     # Only values can show that a second descent got as far as the first.
     retraces &= (case.end.fall > case.value_noise) | (case.end.fall < CLEAR * rest_of(case))
-    again |= retraces
+    restarts = ((status == Status.FLAT) | (status == Status.STALLED)) & began_at_rest(case)
+    again |= retraces | restarts
     again &= (record.steps < task.max_steps) & (record.rounds < _MOST_ROUNDS)
     again &= is_finite(case) & (status != Status.DIVERGED)
     is_faint = (
@@ -99,7 +103,7 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
         is_faint, jnp.minimum(rank_of(case) + 1, problem.size), case.end.least_rank
     )
     retraces &= again
-    return done._replace(
+    onward = done._replace(
         least_rank=jnp.where(ran_on, problem.size + 1, least_rank),
         earlier=jnp.where(retraces, case.value, record.earlier),
         milestones=jnp.where(retraces, record.milestones[0], record.milestones),
@@ -114,6 +118,12 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
         travel=jnp.minimum(record.travel, span),
         units=measured_units(case),
     )
+    fresh = onward._replace(
+        least_rank=jnp.zeros_like(least_rank),
+        falls=jnp.zeros_like(record.falls),
+        travel=jnp.maximum(record.travel, jnp.abs(case.end.x)),
+    )
+    return select(restarts, fresh, onward)
 
 
 def examine(task: Task, record: Record) -> Record:

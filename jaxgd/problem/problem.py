@@ -16,6 +16,7 @@ from jaxgd.problem.traits import Traits, is_batchable, traits_of
 # For the intermediates of a Hessian or Jacobian: what stays in a cache, and the most allowed.
 _ELEMENTS_AT_ONCE = (2**16, 2**22)
 _LEAST_COLUMNS = 16  # for products with a shared matrix to run at full speed
+_ROUGHNESS = 1e-6  # Hager and Zhang allow the same
 _OTHER_UNITS = 1e-6  # a random start is seldom this much smaller than its neighbours
 
 
@@ -69,6 +70,11 @@ class Problem:
     def precision(self) -> float:
         """The relative change of a variable under which a step is not worth taking."""
         return 16 * self.eps if is_coarse(self.eps) else self.eps**0.75
+
+    @property
+    def roughness(self) -> float:
+        """The share of the value by which an adaptive inner solve may set it against the slopes."""
+        return _ROUGHNESS * traits(self.objective).iterates
 
     @property
     def units(self) -> Array:

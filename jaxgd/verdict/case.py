@@ -30,7 +30,7 @@ class End(NamedTuple):
     units: Array  # lengths over which f should change about alike
     least_rank: Array  # f was seen to depend on so many directions, at much the same value
     earlier: Array  # the value that the last stretch led to before, if it was run again; or NaN
-    was_sent_on: Array  # by an earlier verdict, so it has seemed to rest where it did not
+    rested_at: Array  # the value from which the last verdict sent it on; or infinity
     was_cut_short: Array  # by a budget or a tolerance
 
 
@@ -147,7 +147,8 @@ def lengths_of(problem: Problem, end: End, is_thorough: bool, retries: Array) ->
 
 def is_unmoved(end: End) -> Array:
     """A start that was at rest says nothing of the size of f's features, so probes begin short."""
-    return jnp.all(end.travel == 0) & jnp.any(end.x != 0) & ~(end.was_cut_short | end.was_sent_on)
+    is_first = (end.rested_at == jnp.inf) & ~end.was_cut_short
+    return jnp.all(end.travel == 0) & jnp.any(end.x != 0) & is_first
 
 
 def without_far_past(case: Case) -> Case:

@@ -10,7 +10,7 @@ from jaxgd.status import Status
 from jaxgd.verdict.case import Case, gain, hum_of, is_finite
 from jaxgd.verdict.rung import rest_of
 from jaxgd.verdict.table import Evidence, status_of
-from jaxgd.verdict.thresholds import AGREEMENT, CLEAR, RAN_AWAY
+from jaxgd.verdict.thresholds import AGREEMENT, CLEAR, CLOSE, RAN_AWAY
 
 
 class Verdict(NamedTuple):
@@ -71,6 +71,13 @@ def has_levelled(problem: Problem, case: Case) -> Array:
     """Whether going as far again would hardly change the value, as on an asymptote."""
     further = jnp.sum(jnp.abs(case.grad * (case.end.x - case.end.origin)))
     return further < problem.eps**0.5 * jnp.abs(case.value)
+
+
+def began_at_rest(case: Case) -> Array:
+    """Whether only rounding moved the run, whose past then says nothing of f's scale."""
+    moved, size = (jnp.max(case.scales * jnp.abs(v)) for v in (case.end.travel, case.end.x))
+    change = jnp.maximum(moved**2 / CLEAR, case.value - case.lowest.value)
+    return (moved > 0) & (moved < CLOSE * size) & (change <= CLEAR * case.value_noise)
 
 
 def rank_of(case: Case) -> Array:

@@ -50,7 +50,9 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     stretch, blur = end.x - end.anchor, rest_of(case) + gain(case)
     around = case.lengths.close + jnp.minimum(case.bracket, FINE_FROM * case.lengths.span)
     is_long = (end.fall > 0) & jnp.any(jnp.abs(stretch) > around)
-    is_long &= case.found.bent | case.found.singular | case.found.far_lower | end.was_sent_on
+    # A run that has seemed to rest where it did not is in doubt, until it has clearly gone on.
+    is_stuck = end.rested_at - case.value < case.value_noise / problem.eps**0.5
+    is_long &= case.found.bent | case.found.singular | case.found.far_lower | is_stuck
     is_first, is_last = case.answers == _HALFWAY, case.answers == _PUT_BACK
     most = (
         (end.fall + blur) * OUT_OF_PROPORTION * jnp.where(is_first, 1, 2 * CLEAR).astype(rise.dtype)

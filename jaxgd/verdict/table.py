@@ -36,7 +36,7 @@ def status_of(e: Evidence) -> Array:
     is_minimum = e.enclosed & e.curved & ~e.endless & ~e.lower
     at_rest, ran_away = e.ending == Ending.AT_REST, e.ran_away & (e.ending != Ending.TOLERANCE)
     return first_that_holds(
-        (~e.finite & ~e.stepped, Status.NON_FINITE),
+        (~e.finite & (~e.stepped | e.bounded), Status.NON_FINITE),
         (~e.finite | (e.ending == Ending.BLEW_UP), Status.DIVERGED),
         (is_minimum, Status.CONVERGED),
         (ran_away & e.bounded, Status.FLAT),

@@ -13,6 +13,7 @@ from jaxgd.methods.protocol import Method, Point, Proposal
 from jaxgd.problem.problem import Problem
 from jaxgd.trees import first_that_holds, select
 from jaxgd.verdict.table import Ending
+from jaxgd.verdict.thresholds import OUT_OF_PROPORTION
 
 
 class Run(NamedTuple):
@@ -120,9 +121,9 @@ def tick(task: Task, run: Run, trial: Point) -> Run:
         otherwise=Ending.RUNNING,
     )
     if method.safeguarded:
-        run = _past_milestones(
-            run, new.x, steps, jnp.where(accepted, judgement.outcome.decrease, 0)
-        )
+        decrease = jnp.where(accepted, judgement.outcome.decrease, 0)
+        is_clear = decrease > OUT_OF_PROPORTION * problem.eps * jnp.abs(new.value)
+        run = _past_milestones(run, new.x, steps, decrease, is_clear)
 
     proposal, state = method.propose(problem, new._replace(x=problem.confine(new.x, new.x)), state)
     return run._replace(
@@ -143,11 +144,13 @@ def _milestone_after(steps: Array) -> Array:
     return steps + (steps >> 1) + 1
 
 
-def _past_milestones(run: Run, x: Array, steps: Array, decrease: Array) -> Run:
-    now = run.milestones, run.falls + decrease, run.next_milestone
-    falls = jnp.stack([now[1][1], jnp.zeros_like(decrease)])
-    passed = jnp.stack([run.milestones[1], x]), falls, _milestone_after(steps)
-    milestones, falls, following = select(steps >= run.next_milestone, passed, now)
+def _past_milestones(run: Run, x: Array, steps: Array, decrease: Array, is_clear: Array) -> Run:
+    older, newer, clear = zip(run.milestones, run.falls + decrease, strict=True)
+    passes = steps >= run.next_milestone
+    marks = select(passes, (newer, (x, jnp.zeros_like(decrease))), (older, newer))
+    marks += (select(is_clear, (run.point.x, decrease), clear),)
+    milestones, falls = map(jnp.stack, zip(*marks, strict=True))
+    following = jnp.where(passes, _milestone_after(steps), run.next_milestone)
     return run._replace(milestones=milestones, falls=falls, next_milestone=following)
 
 

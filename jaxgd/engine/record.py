@@ -68,8 +68,8 @@ def open_ledger(job: Job, starts: Any, xp: Any, within: "Ends | None" = None) ->
     firsts = {
         "x": starts,
         "earlier": real + np.nan,
-        "milestones": starts[:, None].repeat(2, 1),
-        "falls": np.zeros((1, 2), starts.dtype),
+        "milestones": starts[:, None].repeat(3, 1),
+        "falls": np.zeros((1, 3), starts.dtype),
         **dict.fromkeys(("travel", "units", "accuracy"), np.zeros((1, size), starts.dtype)),
         **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
         **dict.fromkeys(

@@ -16,7 +16,7 @@ from jaxgd.verdict.case import Case, End, Stage, Told, hum_of, is_finite, length
 from jaxgd.verdict.conclusion import began_at_rest, conclude, has_levelled, measured_units, rank_of
 from jaxgd.verdict.rung import rest_of
 from jaxgd.verdict.table import Ending
-from jaxgd.verdict.thresholds import CLEAR
+from jaxgd.verdict.thresholds import CLEAR, FINE_FROM, FINE_GROWTH
 
 _MOST_ROUNDS = 30
 _FEW_ROUNDS = 3  # for a run that has little or nothing to show for them
@@ -34,10 +34,18 @@ def after_descent(task: Task, record: Record, run: descent.Run) -> Record:
     )
 
 
+def _last_stretch(record: Record, x: Array) -> tuple[Array, Array]:
+    """Where it began, and the fall since. Of two, it is the one that went further for its fall."""
+    half, _, clear = zip(record.milestones, record.falls, strict=True)
+    long, short = (jnp.nanmax(jnp.abs(x - mark) / record.travel) for mark, _ in (half, clear))
+    is_telling = (short > FINE_GROWTH * FINE_FROM) & (short**2 * half[1] > long**2 * clear[1])
+    return select(is_telling, clear, half)
+
+
 def case_of(task: Task, record: Record) -> Case:
     x = task.problem(record.x).confine(record.x, record.x)
     units = jnp.where(record.units > 0, record.units, task.problem(record.origin).units)
-    past = record.origin, record.travel, record.milestones[0], record.falls[0]
+    past = record.origin, record.travel, *_last_stretch(record, x)
     cut_short = (record.ending == Ending.BUDGET) | (record.ending == Ending.TOLERANCE)
     rested_at = jnp.where(record.rounds > 0, record.value, jnp.inf)
     end = End(x, *past, units, record.least_rank, record.earlier, rested_at, cut_short)
@@ -106,7 +114,7 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     onward = done._replace(
         least_rank=jnp.where(ran_on, problem.size + 1, least_rank),
         earlier=jnp.where(retraces, case.value, record.earlier),
-        milestones=jnp.where(retraces, record.milestones[0], record.milestones),
+        milestones=jnp.where(retraces, case.end.anchor, record.milestones),
         phase=jnp.where(again, jnp.int32(Phase.DESCEND), done.phase),
         rounds=record.rounds + again,
         x=jnp.where(retraces, case.end.anchor, jnp.where(again, case.lowest.x, record.x)),

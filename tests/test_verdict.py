@@ -239,3 +239,35 @@ def test_a_start_on_a_narrow_maximum_far_from_the_origin(size, dtype):
     for centre in (1e3, 1e4 if dtype == np.float32 else 1e10):
         r = jaxgd.minimize(f, np.full(size, centre, dtype), args=(centre,))
         assert_allclose(r.value / size, (1 + np.log(8)) / 4, rtol=1e-4)
+
+
+def test_a_minimum_at_the_end_of_a_narrow_circular_valley():
+    r = jaxgd.minimize(lambda x: x[0] + 1e6 * (x @ x - 1) ** 2, [1.1, 0.1])
+    assert r.converged
+    assert_allclose(r.x, [-1 - 1 / 8e6, 0], atol=1e-9)
+
+
+def test_a_restart_from_a_symmetric_minimum(dtype):
+    first = jaxgd.multistart(thomson, np.random.default_rng(0).uniform(-1, 1, (64, 18)))
+    assert jaxgd.multistart(thomson, first.x).converged.mean() > 0.95
+
+
+def test_a_rotated_asymptote_under_an_offset_in_float32():
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(13, 13)))[0]
+
+    def f(x):
+        y = turn @ x
+        return varied.swing_up(y[:12], jnp) + (1 + y[12] ** 2) ** -0.5 + 400
+
+    with jax.enable_x64(False):
+        runs = jaxgd.multistart(f, np.random.default_rng(1).uniform(-1, 1, (64, 13)))
+    assert np.mean(runs.status == Status.FLAT) > 0.6
+
+
+def test_a_value_that_its_gradient_contradicts_within_a_tolerance_costs_one_descent():
+    def f(x):
+        tilt = jax.lax.while_loop(lambda t: t > 1e-6, lambda t: t / 2, 1.0)
+        return 1 + jnp.sum((x - 1) ** 2) + tilt * jax.lax.stop_gradient(x[0] - 1)
+
+    runs = jaxgd.multistart(f, np.random.default_rng(0).uniform(-2, 0, (32, 3)))
+    assert runs.converged.all() and runs.evaluations.max() < 10

@@ -8,7 +8,7 @@ has lost its effect ran off if, put back where it started, it has one again.
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgd.linalg.dense import dot, length
+from jaxgd.linalg.dense import dot, length, matmul, unit
 from jaxgd.problem.problem import Problem
 from jaxgd.verdict.basis import newton_step
 from jaxgd.verdict.case import (
@@ -24,7 +24,7 @@ from jaxgd.verdict.case import (
 )
 from jaxgd.verdict.relaxing import has_matrix
 from jaxgd.verdict.rung import rest_of
-from jaxgd.verdict.thresholds import CLEAR, FINE_FROM, FINE_GROWTH, OUT_OF_PROPORTION
+from jaxgd.verdict.thresholds import AGREEMENT, CLEAR, FINE_FROM, FINE_GROWTH, OUT_OF_PROPORTION
 
 _HALFWAY, _BEYOND, _PUT_BACK, _DONE = range(4)
 
@@ -73,6 +73,8 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     )
     pushed &= jnp.abs(slope) > CLEAR * jnp.sum(jnp.abs(case.scales * move)) ** 2
     ran_off = jnp.where(is_last, pushed, is_long & (wall | floor))
+    # But so much of a level direction may lie in the firm ones that they only seem soft.
+    ease = jnp.where(_is_along_level(case, stretch), jnp.minimum(ease, problem.eps**-0.5), ease)
     crept = (end.fall + case.value_noise) * ease < length(case.scales * stretch) ** 2
     crept &= jnp.max(jnp.abs(stretch) / case.lengths.span) > FINE_GROWTH * FINE_FROM
     crept &= (case.found.continuum | case.found.singular) & (end.fall > 0)
@@ -83,6 +85,12 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     asked = jnp.where(is_first, 2 * end.x - end.anchor, back)
     case = with_lower(case, told, told.value < case.lowest.value - CLEAR * case.value_noise)
     return noting(case._replace(asked=asked, loose=loose), ran_off=ran_off), back
+
+
+def _is_along_level(case: Case, move: Array) -> Array:
+    rows, way = case.basis.rows * (1 / case.lengths.span)[None], unit(move / case.lengths.span)
+    shares = matmul(rows, way) ** 2 / jnp.sum(rows**2, axis=1)
+    return case.found.continuum & (jnp.nansum(jnp.where(case.basis.firm, 0, shares)) > AGREEMENT)
 
 
 def _goes_on(problem: Problem, case: Case, back: Array) -> Array:

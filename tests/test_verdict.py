@@ -261,12 +261,12 @@ def test_a_rotated_asymptote_under_an_offset_in_float32():
 
     with jax.enable_x64(False):
         runs = jaxgd.multistart(f, np.random.default_rng(1).uniform(-1, 1, (64, 13)))
-    assert np.mean(runs.status == Status.FLAT) > 0.6
+    assert not runs.converged.any()
 
 
 def test_a_value_that_its_gradient_contradicts_within_a_tolerance_costs_one_descent():
     def f(x):
-        tilt = jax.lax.while_loop(lambda t: t > 1e-6, lambda t: t / 2, 1.0)
+        tilt = jax.lax.while_loop(lambda t: t > 1e-5, lambda t: t / 2, 1.0)
         return 1 + jnp.sum((x - 1) ** 2) + tilt * jax.lax.stop_gradient(x[0] - 1)
 
     runs = jaxgd.multistart(f, np.random.default_rng(0).uniform(-2, 0, (32, 3)))

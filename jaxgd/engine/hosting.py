@@ -69,7 +69,7 @@ class Hosted:
 
         compiler = concurrent.futures.ThreadPoolExecutor(1, "jaxgd compiler")
         lowered = compiler.submit(lower, jax.config.jax_enable_x64).result()  # type: ignore[attr-defined]
-        # The jitted function finds this in its cache, and is far quicker to call if f has callbacks.
+        # The jitted function finds this in its cache, and is quicker to call if f has callbacks.
         self._programs.append((program, compiler.submit(lowered.compile)))
         compiler.shutdown(wait=False)
         return len(self._programs) - 1, shapes[0]

@@ -61,9 +61,10 @@ class Kernels:
             return self._kernels[phase]
         with self._building, jax.enable_x64(self.x64), usual_promotion():
             if phase not in self._kernels:
-                work, packet = self._work(phase), PACKET if self.hosted else 0
+                # The verdict asks for fewer points, and its long code is slow to compile wide.
+                packet = PACKET if self.hosted and phase != Phase.EXAMINE else 0
                 built = kernel.Kernel(
-                    work, *self._examples, self.dtype, self._functions, packet=packet
+                    self._work(phase), *self._examples, self.dtype, self._functions, packet=packet
                 )
                 built.load_in_background()  # while the next stage is traced
                 self._kernels[phase] = built

@@ -27,7 +27,7 @@ class Record(NamedTuple):
     ending: Any
     origin: Any
     travel: Any
-    milestones: Any  # two earlier iterates; the older is from about halfway through the steps
+    milestones: Any  # iterates: about halfway, later, and before the last clear fall
     falls: Any  # of the value since each
     units: Any  # zero until they are known
     least_rank: Any

@@ -17,6 +17,7 @@ from jaxgd.problem.each import Each
 from jaxgd.problem.objective import SumOfSquares
 from jaxgd.problem.problem import Problem
 from jaxgd.result import History, Result, Runs
+from jaxgd.search.basins import basin_hopping
 from jaxgd.search.find import find_minima
 from jaxgd.search.minima import Minima
 from jaxgd.search.sample import sample
@@ -47,6 +48,7 @@ __all__ = [
     "Status",
     "Stop",
     "SumOfSquares",
+    "basin_hopping",
     "covariance",
     "find_minima",
     "gd_step",

@@ -13,13 +13,22 @@ from jaxgd.engine.task import Job, Task
 from jaxgd.implicit import with_derivatives
 from jaxgd.problem.each import PROBLEMS, STARTS, axes_of, values_of
 from jaxgd.problem.layout import Layout, Points
+from jaxgd.problem.periods import whole_turns
 from jaxgd.problem.problem import traits
 from jaxgd.problem.source import Source
-from jaxgd.result import History, Result, Runs, Setting
+from jaxgd.result import History, Result, Runs, Setting, Walk
 from jaxgd.search.minima import Precision
 from jaxgd.status import Status
 from jaxgd.sweeps.devices import Placement
-from jaxgd.trees import PyTree, aligned_empty, is_key, is_narrowed, is_traced, usual_promotion
+from jaxgd.trees import (
+    PyTree,
+    aligned_empty,
+    is_key,
+    is_narrowed,
+    is_traced,
+    namespace,
+    usual_promotion,
+)
 
 
 @usual_promotion()
@@ -30,6 +39,7 @@ def build_result(
     arrays: list[Any],
     layout: Layout,
     carried: list[Any],
+    period: Any,
     ends: dict[str, Any],
     placement: Placement,
     has_problems: bool,
@@ -44,6 +54,14 @@ def build_result(
         ends["x"], ends["value"] = with_derivatives(
             job, grid, arrays, ends["x"], ends["value"], *flags
         )
+    if period is not None:
+        turns = whole_turns(ends["x"], _broadcast(period, grid))
+        ends["x"] = ends["x"] - (jax.lax.stop_gradient(turns) if traced else turns)
+        if job.history:  # the path stays unbroken
+            xp = namespace(turns)
+            ends["history"] = ends["history"] - xp.pad(turns, ((0, 0), (0, 0), (0, 2)))[:, :, None]
+    if (walker := ends.pop("walker")) is not None:
+        ends["walk"] = Walk(walker.descents - 1, walker.found_at, sign * walker.bests)
     ends["aux"] = None
     if objective.function.code.outputs[1] is not None:
         ends["aux"] = _aux(job, grid, arrays, ends["x"])
@@ -73,6 +91,7 @@ def build_result(
         *(ends[name] for name in ("grad_norm", "status", "steps", "evaluations", "aux")),
         history,
         Precision(ends["accuracy"], ends["value_accuracy"], ends["degenerate"]),
+        ends.get("walk"),
     )
     if not traced and placement.has_room(fields):  # or else they stay in NumPy
         fields = jax.device_put(jax.tree.map(_packed, fields), placement.home)
@@ -82,7 +101,7 @@ def build_result(
     common: Any = (*fields, ends["on_kernel"], ends["rates"], setting)
     if not many:
         return Result(*common)
-    return Runs(*common, Source.of(objective, task.bounds), has_problems)  # type: ignore[call-arg]
+    return Runs(*common, Source.of(objective, task.bounds, period), has_problems)  # type: ignore[call-arg]
 
 
 def _reshaped(leading: tuple[int, ...], tree: PyTree) -> PyTree:

@@ -11,6 +11,7 @@ from jaxgd.status import Status, has_failed
 _ROWS, _RATES = 8, 16
 _FEW_SEEN = 1e-3  # an estimate of unseen minima under this is not worth more starts
 _MOST_NAMED = 3
+_RARE = 2  # times that a best value was seen
 
 
 def of_one(result: Any) -> str:
@@ -55,12 +56,15 @@ def _by_rate(results: Any) -> list[str]:
 def of_runs(runs: Any) -> str:
     best, minima, sign = runs.best, runs.minima(), runs._setting.sign
     status, kind = Status(int(best.status)), "maximum" if sign < 0 else "minimum"
-    summary = f"Best: {_number(best.value)}, from start {int(runs.best_index):,}"
+    one = "start" if runs.found_at is None else "walker"
+    summary = f"Best: {_number(best.value)}, from {one} {int(runs.best_index):,}"
     if status == Status.CONVERGED:
         count = int(runs.minima(by="value").count[0])
-        lines = [
-            f"{summary}; {count:,} of the starts ({count / len(runs):.1%}) reached that value."
-        ]
+        if runs.found_at is not None:
+            lines = _of_walkers(runs, summary)
+        else:
+            share = f"{count:,} of the starts ({count / len(runs):.1%})"
+            lines = [*_if_rare(count, len(runs)), f"{summary}; {share} reached that value."]
     else:
         lines = [f"{summary}, which did not converge ({status.name})."]
         if len(minima):
@@ -71,11 +75,35 @@ def of_runs(runs: Any) -> str:
         beyond, doubt = "higher" if sign < 0 else "lower", ": f may be unbounded"
         doubt *= not runs._setting.is_bounded
         lines.append(f"A diverged start went {beyond} than the best{doubt}.")
-    lines += [f"{len(runs):,} starts of {_setting(runs)}", *_endings(runs)]
-    return "\n".join([*lines, of_minima(minima), *_notes(runs)])
+    lines += [f"{len(runs):,} {one}s of {_setting(runs)}", *_endings(runs)]
+    return "\n".join([*lines, of_minima(minima, runs.found_at is None), *_notes(runs)])
 
 
-def of_minima(minima: Any) -> str:
+def _if_rare(count: int, starts: int) -> list[str]:
+    if count > _RARE or count == starts:
+        return []
+    return [
+        f"The best value was seen only {'once' if count == 1 else 'twice'}, so there may be a "
+        "better one. Try more starts, or basin_hopping if minima are very many."
+    ]
+
+
+def _of_walkers(runs: Any, summary: str) -> list[str]:
+    """How many agree on the best, and how long they have looked for a better one since."""
+    found = np.sort(np.asarray(runs.found_at)[np.asarray(runs.minima(by="value").labels) == 0])
+    hops, count = int(np.max(runs._walk.hops)), len(found)
+    when = f"at hop {found[0]:,}"
+    if found[0] < found[-1]:
+        when = f"at hops {found[0]:,} to {found[-1]:,} (median {int(np.median(found)):,})"
+    advice = "They agree, and have long found nothing better."
+    if count <= _RARE:
+        advice = "So few agree that there may be a better one: add hops or walkers."
+    elif 2 * found[0] > hops:
+        advice = "They found it late, so there may be a better one: add hops."
+    return [f"{summary}; {count:,} of {len(runs):,} walkers found it, {when} of {hops:,}.", advice]
+
+
+def of_minima(minima: Any, with_outlook: bool = True) -> str:
     one, several = ("maximum", "maxima") if minima._sign < 0 else ("minimum", "minima")
     if not len(minima):
         return f"No start converged, so there are no {several} to list."
@@ -100,10 +128,11 @@ def of_minima(minima: Any) -> str:
         lines.append(f"  {_number(value):>17}  {hits:>9,}  {_point(x)}{marks}")
     if len(rows) > _ROWS:
         lines.append(f"  ... and {len(rows) - _ROWS:,} more values")
-    lines.append(_outlook(minima, bool(has_continuum)))
+    if with_outlook:
+        lines.append(_outlook(minima, bool(has_continuum)))
     if len(rows) < len(minima) and not has_continuum and minima._is_by_x:
         lines.append(
-            "If copies differ by a symmetry or a whole turn, merge them with minima(by=g)."
+            "If copies differ by whole turns, give period=. For a symmetry, use minima(by=g)."
         )
     if minima.stopped_by is not None:
         reason = {"unseen": "the estimate fell under unseen", "max_starts": "max_starts was spent"}

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxgd import report
+from jaxgd.hopping.walker import MARKS
 from jaxgd.problem.each import PROBLEMS, STARTS
 from jaxgd.problem.layout import Points
 from jaxgd.problem.source import Source
@@ -28,6 +29,14 @@ class Setting(NamedTuple):
     sign: int  # -1 when maximising
     narrowed: bool  # float64 was given while x64 is off
     has_batches: bool
+
+
+class Walk(NamedTuple):
+    """What is kept of a walker's hops."""
+
+    hops: Array
+    found_at: Array
+    bests: Array  # the best value at each of the marks
 
 
 @jax.tree_util.register_dataclass
@@ -68,6 +77,7 @@ class Result:
     aux: PyTree
     history: History | None
     _precision: Precision
+    _walk: Walk | None
     _on_kernel: Array
     _rates: Array | None  # each run's learning rate, where they differ
     _setting: Setting = dataclasses.field(metadata=_STATIC)
@@ -86,6 +96,21 @@ class Result:
     def degenerate(self) -> Array:
         """Whether the minimum is one of a continuum, as with a symmetry or an unused variable."""
         return self._precision.degenerate
+
+    @property
+    def found_at(self) -> Array | None:
+        """From `basin_hopping`, the hop that found `x`. It is 0 for the start's own minimum."""
+        return self._walk and self._walk.found_at
+
+    @property
+    def best_by_hop(self) -> tuple[np.ndarray, np.ndarray]:
+        """From `basin_hopping`: ten hops for each tenfold, and the best value at each."""
+        require_eager(self._walk, "best_by_hop")
+        if self._walk is None:
+            raise ValueError("Only a result of basin_hopping has hops.")
+        last = int(np.max(self._walk.hops))
+        count = np.searchsorted(MARKS, last) + 1
+        return np.minimum(MARKS[:count], last), np.asarray(self._walk.bests)[..., :count]
 
     @property
     def method(self) -> str:

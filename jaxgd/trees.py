@@ -138,6 +138,15 @@ def is_key(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def require_key(key: Any) -> None:
+    if (
+        not is_array(key)
+        or key.shape != (() if is_key(key) else (2,))
+        or not (is_key(key) or key.dtype == np.uint32)
+    ):
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+
+
 def as_numpy(array: Any) -> np.ndarray:
     """The array's numbers. Those of a random key are its bits."""
     return np.asarray(jax.random.key_data(array) if is_array(array) and is_key(array) else array)

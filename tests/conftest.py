@@ -17,6 +17,7 @@ SLOW = {
     "test_conformance[NewtonCG]",
     "test_conformance[optax.lbfgs]",
     "test_equinox_models_with_other_leaves",
+    "test_examples[11_basin_hopping]",
     "test_examples[2_linear_regression]",
     "test_examples[3_logistic_regression]",
     "test_examples[7_ode_parameters]",

@@ -30,6 +30,7 @@ EXPECTED = {
     "7_ode_parameters": r"(?s)CONVERGED +16 .*rates \[1\.[23]",
     "8_hyperparameter": r"slope \S+e-0[3-9]\n$",
     "9_own_method": r"(?s)Rprop.*4 distinct minima",
+    "11_basin_hopping": r"(?s)alone: -1[56].*Best: -173\.92",
     "10_minibatches": r"\n +0\.0\d+ +0\.0\d+ .*best median\n",
 }
 
@@ -77,7 +78,8 @@ def test_imports_run_one_way():
         for path in ROOT.glob("jaxgd/**/*.py")
     }
     graphlib.TopologicalSorter(imports).prepare()
-    layers = ["kernel", "linalg", "problem", "methods", "verdict", "engine", "sweeps", "search"]
+    layers = ["kernel", "linalg", "problem", "methods", "verdict", "hopping"]
+    layers += ["engine", "sweeps", "search"]
     for module, used in imports.items():
         if (layer := module.split(".")[1]) in layers:
             assert not {name.split(".")[1] for name in used} & set(

@@ -15,10 +15,10 @@ from cuda.pathfinder import find_nvidia_binary_utility
 from jax import lax
 from jax.interpreters import mlir
 from numpy.testing import assert_allclose, assert_array_equal
-from objectives import himmelblau, lennard_jones, rosenbrock
+from objectives import himmelblau, lennard_jones, rastrigin, rosenbrock
 
 import jaxgd
-from jaxgd import Each, Stop, SumOfSquares, kernel, solve
+from jaxgd import Each, Stop, SumOfSquares, call, kernel
 from jaxgd.engine import arrangement, backends
 from jaxgd.kernel.target import ptx
 from jaxgd.sweeps import blocks, devices, traced
@@ -47,7 +47,7 @@ def gpu(monkeypatch):
     def pretend():
         if jax.default_backend() == "cpu":
             monkeypatch.setattr(kernel.Threads, "load", one_lane.load)
-            for module in (solve, traced):
+            for module in (call, traced):
                 monkeypatch.setattr(
                     module, "place", lambda *given: devices.place(*given)._replace(platform="gpu")
                 )
@@ -69,6 +69,13 @@ def assert_alike(found, expected):
     assert_allclose(found.value, expected.value, atol=1e-12)
     if expected.history is not None:
         assert_allclose(found.history.x, expected.history.x, atol=1e-7)
+
+
+def test_walkers_on_threads(gpu):
+    gpu()
+    runs = jaxgd.basin_hopping(rastrigin, 5 * STARTS[:8, :2], key=jax.random.key(0), hops=200)
+    assert runs.backend == "kernel" and runs.converged.all()
+    assert_allclose(runs.x, 0, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", OPTIONS)

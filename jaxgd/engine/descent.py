@@ -34,6 +34,7 @@ class Run(NamedTuple):
     evaluations: Array
     ending: Array
     fresh: Array  # the start itself is yet to be evaluated
+    walk: Any = None  # what a walker keeps between its descents
 
 
 def begin(task: Task, record: Record) -> Run:
@@ -154,11 +155,12 @@ def _past_milestones(run: Run, x: Array, steps: Array, decrease: Array, is_clear
     return run._replace(milestones=milestones, falls=falls, next_milestone=following)
 
 
-def last_x(run: Run) -> Array:
+def last_point(run: Run) -> tuple[Array, Array]:
+    """Its x and value."""
     if run.best is None:
-        return run.point.x
+        return run.point[:2]
     at_rest = (run.ending == Ending.AT_REST) | (run.ending == Ending.TOLERANCE)
-    return jnp.where(at_rest, run.point.x, run.best[0])
+    return select(at_rest, run.point[:2], run.best)
 
 
 def learnt_units(task: Task, run: Run) -> Array:

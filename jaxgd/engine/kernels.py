@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxgd import kernel
-from jaxgd.engine import descent, sprint, transitions
+from jaxgd.engine import descent, sprint, transitions, walking
 from jaxgd.engine.arrangement import PACKET
 from jaxgd.engine.hosting import Hosted
 from jaxgd.engine.lanes import Block
@@ -83,15 +83,15 @@ class Kernels:
 
     def _work(self, phase: Phase) -> kernel.Work:
         def step(task: Task, _: Record, run: descent.Run) -> Any:
-            run = descent.tick(task, run, descent.evaluate(task, run))
+            run = walking.tick(task, run, descent.evaluate(task, run))
             note = (run.steps, descent.history_row(task, run)) if self.job.history else None
             return run, run.ending != Ending.RUNNING, note
 
-        def end(task: Task, record: Record, run: Any) -> dict[str, Array]:
+        def end(task: Task, record: Record, run: Any) -> dict[str, Any]:
             if phase == Phase.SPRINT:
                 after = sprint.finish(task, record, sprint.all_steps(task, record))
             elif phase == Phase.DESCEND:
-                after = transitions.after_descent(task, record, run)
+                after = walking.finish(task, record, run)
             else:
                 after = transitions.examine(task, record)
             fields = zip(Record._fields, record, after, strict=True)
@@ -100,7 +100,7 @@ class Kernels:
         if phase != Phase.DESCEND:
             return kernel.Work(self._on_task(end))
         on_task = self._on_task
-        return kernel.Work(on_task(end), on_task(descent.begin), on_task(step), self.job.history)
+        return kernel.Work(on_task(end), on_task(walking.begin), on_task(step), self.job.history)
 
     def readable(self, tables: list[Any]) -> list[Any]:
         """In NumPy and in their dtypes, so that no block has to convert them again."""
@@ -115,12 +115,12 @@ class Kernels:
         """Fill in the ends of a block. Once cancelled, they mean nothing."""
         ledger, history = open_ledger(self.job, block.starts, np, into)
         shared, own = block.apart(self.job)
-        inputs: list[Any] = [*own, *((table, None) for table in ledger)]
+        inputs: list[Any] = [*own, *((table, None) for table in jax.tree.leaves(ledger))]
         inputs.append((np.arange(len(block.starts), dtype=np.int32), None))
         host = self.hosted.host_for(block) if self.hosted else None
         while not cancellation and (phase := Phase(ledger.phase.min())) != Phase.DONE:
             stage, queue = self._kernel(phase), np.flatnonzero(ledger.phase == phase)
-            outputs = [getattr(ledger, name) for name in sorted(stage.outputs)]
+            outputs = jax.tree.leaves({name: getattr(ledger, name) for name in stage.outputs})
             stage.run(shared, inputs, outputs, queue, history, cancellation, host)
         if history is not None:
             into.history[...] = Ends.of(ledger, history).filled(np).history

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine import descent, sprint, transitions
+from jaxgd.engine import descent, sprint, transitions, walking
 from jaxgd.engine.arrangement import arrange
 from jaxgd.engine.lanes import Block, Lanes
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
@@ -128,7 +128,7 @@ class _Pool:
         def parts(task: Task, record: Record) -> Any:
             case = transitions.case_of(task, record)
             states = (transitions.enter(s, task.problem(record.x), case)[1] for s in self.stages)
-            return descent.begin(task, record), case, tuple(states)
+            return walking.begin(task, record), case, tuple(states)
 
         lanes, rows = self.lanes, self.lanes.offsets
         own, record = lanes.own_arrays(rows), lanes.take(self.ledger, rows)
@@ -270,7 +270,7 @@ def _after_ticks(lane: _Lane, run: descent.Run) -> _Lane:
 
 
 def _begin_descent(task: Task, lane: _Lane) -> _Lane:
-    run = descent.begin(task, lane.record)
+    run = walking.begin(task, lane.record)
     return lane._replace(mode=jnp.int32(_DESCENDING), waits=jnp.zeros((), bool), run=run)
 
 
@@ -284,11 +284,11 @@ def _answer(rests_at_origin: bool, task: Task, lane: _Lane) -> Told:
 
 
 def _descend(task: Task, run: descent.Run, told: Told | None) -> descent.Run:
-    return descent.tick(task, run, descent.evaluate(task, run) if told is None else Point(*told))
+    return walking.tick(task, run, descent.evaluate(task, run) if told is None else Point(*told))
 
 
 def _open_case(task: Task, lane: _Lane) -> _Lane:
-    record = transitions.after_descent(task, lane.record, lane.run)
+    record = walking.finish(task, lane.record, lane.run)
     if task.method.is_formula:  # one that sprinted has not descended
         record = select(lane.record.phase == Phase.DESCEND, record, lane.record)
     return lane._replace(record=record, case=transitions.case_of(task, record))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgd.engine.task import Job
+from jaxgd.hopping.walker import Walker, first_walker
 
 
 class Phase(IntEnum):
@@ -42,13 +43,34 @@ class Record(NamedTuple):
     value_accuracy: Any
     degenerate: Any
     singular: Any
+    walker: Walker | None
 
 
 def first_phase(job: Job) -> Phase:
     task = job.outline
     untested = (task.grad_tolerance, task.step_tolerance, task.target, task.bounds) == (None,) * 4
     sprints = task.method.is_formula and untested and not task.own_test and not job.history
-    return Phase.SPRINT if sprints else Phase.DESCEND
+    return Phase.SPRINT if sprints and task.hopping is None else Phase.DESCEND
+
+
+def first_record(start: Any) -> Record:
+    """Of a start that waits to descend. The leading axes of `start` go to its points alone."""
+    real, whole, size = np.zeros((), start.dtype), np.int32(0), start.shape[-1]
+    return Record(
+        phase=np.int32(Phase.DESCEND),
+        origin=start,
+        x=start,
+        earlier=real + np.nan,
+        milestones=start[..., None, :].repeat(3, -2),
+        falls=np.zeros(3, start.dtype),
+        walker=None,
+        **dict.fromkeys(("travel", "units", "accuracy"), np.zeros(size, start.dtype)),
+        **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
+        **dict.fromkeys(
+            ("steps", "evaluations", "status", "rounds", "ending", "least_rank"), whole
+        ),
+        **dict.fromkeys(("degenerate", "singular"), whole > 0),
+    )
 
 
 def open_ledger(job: Job, starts: Any, xp: Any, within: "Ends | None" = None) -> tuple[Record, Any]:
@@ -57,31 +79,29 @@ def open_ledger(job: Job, starts: Any, xp: Any, within: "Ends | None" = None) ->
     The fields that it shares with the ends may lie `within` theirs, which saves fresh memory.
     """
 
-    def table(name: str, first: Any) -> Any:
-        if (given := getattr(within, name, None)) is None:
-            return xp.broadcast_to(xp.asarray(first), (count, *first.shape[1:])).copy()
+    def table(first: Any, given: Any = None) -> Any:
+        if given is None:
+            return xp.broadcast_to(xp.asarray(first), (count, *first.shape)).copy()
         given[...] = first
         return given
 
-    count, size = starts.shape
-    real, whole = np.zeros((), starts.dtype), np.int32(0)
-    firsts = {
-        "x": starts,
-        "earlier": real + np.nan,
-        "milestones": starts[:, None].repeat(3, 1),
-        "falls": np.zeros((1, 3), starts.dtype),
-        **dict.fromkeys(("travel", "units", "accuracy"), np.zeros((1, size), starts.dtype)),
-        **dict.fromkeys(("value", "value_accuracy", "grad_norm"), real),
-        **dict.fromkeys(
-            ("steps", "evaluations", "status", "rounds", "ending", "least_rank"), whole
-        ),
-        **dict.fromkeys(("degenerate", "singular"), whole > 0),
-        "phase": np.int32(first_phase(job)),
-    }
-    tables = {name: table(name, first) for name, first in firsts.items()}
-    return Record(**tables, origin=starts), xp.zeros(
-        (count, job.history, size + 2), starts.dtype
-    ) if job.history else None
+    (count, size), tables = starts.shape, {"origin": starts}
+    firsts = first_record(starts)._replace(
+        phase=np.int32(first_phase(job)), walker=_walker_of(job, size, starts.dtype)
+    )
+    for name, first in firsts._asdict().items():
+        if (given := getattr(within, name, None)) is not None:
+            tables[name] = jax.tree.map(table, first, given)
+        elif name in ("x", "milestones"):
+            tables[name] = xp.array(first)
+        elif name != "origin":
+            tables[name] = jax.tree.map(table, first)
+    history = xp.zeros((count, job.history, size + 2), starts.dtype) if job.history else None
+    return Record(**tables), history
+
+
+def _walker_of(job: Job, size: int, dtype: Any) -> Walker | None:
+    return job.outline.hopping and first_walker(size, dtype)
 
 
 class Ends(NamedTuple):
@@ -97,6 +117,7 @@ class Ends(NamedTuple):
     value_accuracy: Any
     degenerate: Any
     singular: Any
+    walker: Any  # or None
     history: Any  # for each step a row of x, value and grad_norm; or None
 
     @staticmethod
@@ -119,4 +140,6 @@ class Ends(NamedTuple):
 
         vector, real, whole, flag = leaf(dtype, size), leaf(dtype), leaf(jnp.int32), leaf(bool)
         history = leaf(dtype, job.history, size + 2) if job.history else None
-        return Ends(vector, real, real, whole, whole, whole, vector, real, flag, flag, history)
+        walker = jax.tree.map(lambda a: leaf(a.dtype, *a.shape), _walker_of(job, size, dtype))
+        plain = vector, real, real, whole, whole, whole, vector, real, flag, flag
+        return Ends(*plain, walker, history)

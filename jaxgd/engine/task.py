@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgd.hopping.walker import Hopping
 from jaxgd.methods.protocol import Method
 from jaxgd.problem.each import Varying, axes_of, values_of
 from jaxgd.problem.objective import Objective
@@ -27,6 +28,7 @@ class Task(NamedTuple):
     step_tolerance: Any
     target: Any
     minibatch: Objective | None  # what a step sees of it; the last input is the step's number
+    hopping: Hopping | None = None
 
     def at_step(self, number: Any) -> "Task":
         if self.minibatch is None:

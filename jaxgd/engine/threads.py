@@ -1,6 +1,7 @@
 """A job as one launch on a GPU, in which a thread takes a start from its beginning to its end."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgd import kernel
-from jaxgd.engine import descent, sprint, transitions
+from jaxgd.engine import descent, sprint, transitions, walking
 from jaxgd.engine.lanes import Block
 from jaxgd.engine.record import Ends, Phase, Record, first_phase, open_ledger
 from jaxgd.engine.task import Job, Task
@@ -51,7 +52,7 @@ def _solve(job: Job, task: Task, start: Array) -> Ends:
         record = sprint.finish(task, record, sprint.all_steps(task, record))
 
     def tick(carry: tuple[descent.Run, Any]) -> tuple[descent.Run, Any]:
-        run, history = descent.tick(task, carry[0], descent.evaluate(task, carry[0])), carry[1]
+        run, history = walking.tick(task, carry[0], descent.evaluate(task, carry[0])), carry[1]
         if history is not None:
             history = lax.dynamic_update_index_in_dim(
                 history, descent.history_row(task, run), run.steps, 0
@@ -59,13 +60,16 @@ def _solve(job: Job, task: Task, start: Array) -> Ends:
         return run, history
 
     def descend(carry: tuple[Record, Any]) -> tuple[Record, Any]:
-        first = descent.begin(task, carry[0]), carry[1]
+        first = walking.begin(task, carry[0]), carry[1]
         run, history = lax.while_loop(lambda c: c[0].ending == Ending.RUNNING, tick, first)
-        return transitions.after_descent(task, carry[0], run), history
+        return walking.finish(task, carry[0], run), history
 
     def turn(carry: tuple[Record, Any]) -> tuple[Record, Any]:
         record, history = only_if(carry[0].phase == Phase.DESCEND, descend, carry)
-        return transitions.examine(task, record), history
+        examine = functools.partial(transitions.examine, task)
+        if task.hopping is None:
+            return examine(record), history
+        return only_if(record.phase == Phase.EXAMINE, examine, record), history
 
     last = lax.while_loop(lambda carry: carry[0].phase != Phase.DONE, turn, (record, history))
     return Ends.of(*last)

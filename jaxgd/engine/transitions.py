@@ -5,7 +5,6 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgd.engine import descent
 from jaxgd.engine.record import Phase, Record
 from jaxgd.engine.task import Task
 from jaxgd.problem.problem import Problem
@@ -20,18 +19,6 @@ from jaxgd.verdict.thresholds import CLEAR, FINE_FROM, FINE_GROWTH
 
 _MOST_ROUNDS = 30
 _FEW_ROUNDS = 3  # for a run that has little or nothing to show for them
-
-
-def after_descent(task: Task, record: Record, run: descent.Run) -> Record:
-    kept, x = ("milestones", "falls", "steps", "evaluations", "ending"), descent.last_x(run)
-    return record._replace(
-        **{name: getattr(run, name) for name in kept},
-        x=x,
-        # A rule may stray uphill by any distance, which says nothing of f's scale.
-        travel=run.travel if task.method.safeguarded else jnp.abs(x - run.origin),
-        units=descent.learnt_units(task, run),
-        phase=jnp.int32(Phase.EXAMINE),
-    )
 
 
 def _last_stretch(record: Record, x: Array) -> tuple[Array, Array]:

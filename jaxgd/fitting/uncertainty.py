@@ -96,7 +96,7 @@ def _covariances(
 ) -> Array:
     def one(row: list[Array]) -> Array:
         *arrays, x, converged = row
-        objective, bounds = source.skeleton.fill(arrays)
+        objective, bounds, _ = source.skeleton.fill(arrays)
         problem = Problem(objective, bounds, sizes_of(x))
         x = problem.confine(x, x)
         free = ~problem.pressed(x, problem.grad(x))

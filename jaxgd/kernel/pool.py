@@ -12,7 +12,14 @@ from jaxgd.kernel.carrying import Blank, Carried, blend
 from jaxgd.kernel.flow import Function, Loop
 from jaxgd.kernel.graph import Graph, Node, Unsupported
 from jaxgd.kernel.target.rows import Exchange, Trail
-from jaxgd.kernel.translation import Translator, dtype_of, live, parameter, shape_of
+from jaxgd.kernel.translation import (
+    Translator,
+    dtype_of,
+    live,
+    parameter,
+    require_numbers,
+    shape_of,
+)
 
 type PyTree = Any
 
@@ -57,6 +64,8 @@ class Pool:
         for jaxpr in jaxprs:
             used = live(jaxpr, [True] * len(jaxpr.outvars))[1]
             read |= {n: var for n, var in enumerate(jaxpr.invars[: self.count]) if id(var) in used}
+        for var in read.values():
+            require_numbers(var)
         self.shared = {n: var.aval for n, var in read.items() if n < first_input}
         self.inputs = {n - first_input: var.aval for n, var in read.items() if n >= first_input}
         self.function = self._build(read, first_input)

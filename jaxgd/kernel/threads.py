@@ -12,7 +12,14 @@ from jaxgd.kernel.flow import Function
 from jaxgd.kernel.graph import Graph, Unsupported
 from jaxgd.kernel.target.machine import scratch_bytes
 from jaxgd.kernel.target.thread import ONE_LANE, Tables, texts_of
-from jaxgd.kernel.translation import Translator, dtype_of, live, parameter, shape_of
+from jaxgd.kernel.translation import (
+    Translator,
+    dtype_of,
+    live,
+    parameter,
+    require_numbers,
+    shape_of,
+)
 
 type PyTree = Any
 
@@ -31,6 +38,9 @@ class Threads:
     def __init__(self, function: Callable[..., PyTree], shared: PyTree, row: PyTree) -> None:
         code, self.outputs = jax.make_jaxpr(function, return_shape=True)(shared, row)
         graph, used = Graph(), live(code.jaxpr, [True] * len(code.jaxpr.outvars))[1]
+        for var in code.jaxpr.invars:
+            if id(var) in used:
+                require_numbers(var)
         given = [
             parameter(graph, shape_of(var), dtype_of(var), False) if id(var) in used else None
             for var in code.jaxpr.invars

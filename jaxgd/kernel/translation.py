@@ -19,6 +19,7 @@ type Rule = Callable[..., Any]  # (translator, equation, *arrays) -> an array, o
 RULES: dict[str, Rule] = {}
 """By the name of the primitive. The files in `rules/` fill it."""
 
+_KEY = "key<fry>"
 _MOST_INLINED = 48  # equations in a call; a longer one is compiled once, as a function
 
 _lengths: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -75,6 +76,7 @@ class Translator:
     def constant(self, value: Any, var: Any) -> Array:
         if isinstance(value, jax.core.Tracer):
             raise Unsupported("a traced value that a rule closes over")
+        require_numbers(var)
         return arrays.constant(self.graph, value, dtype_of(var))
 
     def call(self, code: Code, inputs: Sequence[Array]) -> list[Any]:
@@ -126,7 +128,13 @@ def shape_of(var: Any) -> tuple[int, ...]:
 
 
 def dtype_of(var: Any) -> str:
-    return dtype_name(getattr(var.aval, "dtype", var.aval))
+    dtype = getattr(var.aval, "dtype", var.aval)
+    return "uint64" if str(dtype) == _KEY else dtype_name(dtype)
+
+
+def require_numbers(var: Any) -> None:
+    """A key can be made from bits, but cannot come from outside."""
+    dtype_name(getattr(var.aval, "dtype", var.aval))
 
 
 def live(jaxpr: Any, wanted: Sequence[bool]) -> tuple[list[JaxprEqn], set[int]]:

@@ -12,14 +12,19 @@ _ROUNDS = 8
 _TOLERATED = 4.0  # a row norm from so few probes is only this good
 
 
+def stirred(bits: Any) -> Any:
+    """A hash of each uint32."""
+    for multiplier in (0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D):
+        bits = bits * np.uint32(multiplier)
+        bits = bits ^ (bits >> np.uint32(15))
+    return bits
+
+
 def scatter(shape: tuple[int, ...], dtype: Any, seed: int = 0) -> Array:
     """Fixed numbers with mixed signs and sizes from 0.5 to 1.5, in no pattern that f can share."""
     count = int(np.prod(shape))
     xp: Any = np if count <= 2**12 else jnp  # small ones become constants
-    bits = xp.arange(count, dtype=np.uint32) + np.uint32(1 + 7919 * seed)
-    for multiplier in (0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D):
-        bits = bits * np.uint32(multiplier)
-        bits = bits ^ (bits >> np.uint32(15))
+    bits = stirred(xp.arange(count, dtype=np.uint32) + np.uint32(1 + 7919 * seed))
     uniform = (bits >> np.uint32(8)).astype(dtype) / 2**23 - 1
     return (uniform + xp.where(uniform < 0, -0.5, 0.5).astype(dtype)).reshape(shape)
 

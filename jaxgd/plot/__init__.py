@@ -4,6 +4,15 @@ Wherever `results` is taken, it may be one `Result`, a `Runs`, a list, or a dict
 """
 
 from jaxgd.plot.landscape import paths, race, surface
-from jaxgd.plot.summaries import basins, convergence, learning_rates, waterfall
+from jaxgd.plot.summaries import basins, convergence, hops, learning_rates, waterfall
 
-__all__ = ["basins", "convergence", "learning_rates", "paths", "race", "surface", "waterfall"]
+__all__ = [
+    "basins",
+    "convergence",
+    "hops",
+    "learning_rates",
+    "paths",
+    "race",
+    "surface",
+    "waterfall",
+]

@@ -62,6 +62,19 @@ def waterfall(runs: Runs, *, ax: Any = None) -> Any:
     return ax
 
 
+def hops(runs: Runs, *, ax: Any = None) -> Any:
+    """Each walker's best value against hops, for `basin_hopping`. Lines that meet agree."""
+    _require_one_problem(runs)
+    ax, (counts, bests) = axes_or_new(ax), runs.best_by_hop
+    lines = ax.plot(counts, bests.T, color=COLOURS[1], alpha=max(len(runs) ** -0.5, 0.1))
+    lines[int(runs.best_index)].set(color=COLOURS[0], alpha=1, zorder=3, label="best walker")
+    ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+    ax.set(xlabel="hops", ylabel="best value so far", xlim=(0, None))
+    ax.grid(alpha=0.3)
+    ax.legend()
+    return ax
+
+
 def basins(
     runs: Runs, starts: Any, *, by: Any = None, plane: tuple[int, int] = (0, 1), ax: Any = None
 ) -> Any:

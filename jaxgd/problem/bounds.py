@@ -49,12 +49,13 @@ def sides_of(bounds: Any, x_is_tuple: bool) -> tuple[PyTree, PyTree]:
     return bounds
 
 
-def flatten_side(side: PyTree, open_end: float, layout: Layout) -> Any:
-    def close(node: Any) -> Any:
-        return open_end if node is None else node
-
-    side = lists_as_arrays(jax.tree.map(close, side, is_leaf=lambda node: node is None))
+def flatten_side(
+    side: PyTree, open_end: float, layout: Layout, name: str = "A side of the bounds"
+) -> Any:
+    """One number for each variable. None, or a key that is left out, gives `open_end`."""
     x = layout.skeleton.structure.unflatten([0] * len(layout.skeleton.rest))
+    side = _with_all_keys(side, x, name)
+    side = lists_as_arrays(none_as(open_end, side))
     if isinstance(side, tuple) and jax.tree_util.all_leaves([x]):
         side = lists_as_arrays(list(side))
     try:
@@ -67,11 +68,23 @@ def flatten_side(side: PyTree, open_end: float, layout: Layout) -> Any:
         ]
     except (ValueError, TypeError) as error:
         raise ValueError(
-            "A side of the bounds must be a number, None, or a pytree (or prefix) like x, whose "
+            f"{name} must be a number, None, or a pytree (or prefix) like x, whose "
             f"variables have shapes {list(layout.shapes)}. This one does not fit: {error}"
         ) from None
     flat = layout.join(parts, leading).astype(layout.dtype)
     return Varying(flat, (PROBLEMS,)) if leading else flat
+
+
+def none_as(number: float, tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda a: number if a is None else a, tree, is_leaf=lambda a: a is None)
+
+
+def _with_all_keys(side: PyTree, x: PyTree, name: str) -> PyTree:
+    if not (isinstance(side, dict) and isinstance(x, dict)):
+        return side
+    if unknown := [key for key in side if key not in x]:
+        raise ValueError(f"{name} names {unknown[0]!r}, which x lacks. Its keys are {list(x)}.")
+    return {key: _with_all_keys(side.get(key), x[key], name) for key in x}
 
 
 def _broadcast(leaf: Any, leading: tuple[int, ...], shape: tuple[int, ...], dtype: np.dtype) -> Any:

@@ -88,6 +88,11 @@ def values_of(leaf: Any) -> Any:
     return leaf.values if isinstance(leaf, Varying) else leaf
 
 
+def first_of(leaf: Any) -> Any:
+    """What the first run sees of a leaf."""
+    return leaf.values[(0,) * len(leaf.axes)] if isinstance(leaf, Varying) else leaf
+
+
 def one_of(leaf: Any) -> Any:
     """What one run sees of a leaf, as a shape and dtype where it varies."""
     if not isinstance(leaf, Varying):

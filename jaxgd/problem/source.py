@@ -19,20 +19,20 @@ class Source:
     arrays: list[Any]
 
     @staticmethod
-    def of(objective: Objective, bounds: Any) -> "Source":
-        leaves, skeleton = partition((objective, bounds), lambda _: True)
+    def of(objective: Objective, bounds: Any, period: Any = None) -> "Source":
+        leaves, skeleton = partition((objective, bounds, period), lambda _: True)
         return Source(skeleton, tuple(map(axes_of, leaves)), list(map(values_of, leaves)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds neither the objective's code nor its data."""
-        objective, bounds = self.open()
-        return Source.of, (dataclasses.replace(objective, function=None, inputs=[]), bounds)  # type: ignore[arg-type]
+        objective, *rest = self.open()
+        return Source.of, (dataclasses.replace(objective, function=None, inputs=[]), *rest)  # type: ignore[arg-type]
 
     def __deepcopy__(self, _: Any) -> "Source":
         return self
 
-    def open(self) -> tuple[Objective, Any]:
-        """The objective and the bounds, with `Varying` leaves where they vary."""
+    def open(self) -> tuple[Objective, Any, Any]:
+        """The objective, the bounds and the period, with `Varying` leaves where they vary."""
         pairs = zip(self.arrays, self.axes, strict=True)
         return self.skeleton.fill(Varying(array, axes) if axes else array for array, axes in pairs)
 

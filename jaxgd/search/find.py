@@ -9,14 +9,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxgd.problem.each import STARTS
+from jaxgd.problem.bounds import read_bounds
+from jaxgd.problem.each import STARTS, axes_of, values_of
+from jaxgd.problem.layout import read_starts
+from jaxgd.problem.periods import read_period
 from jaxgd.result import Runs
 from jaxgd.search.minima import Minima
-from jaxgd.search.sample import sample
+from jaxgd.search.sample import like_sides, sample
 from jaxgd.solve import multistart
 from jaxgd.trees import PyTree, is_staged, require_eager
 
+_ONE_PROBLEM = "find_minima takes one problem. For Each(...), use multistart."
 _SMALLEST_ROUND, _LARGEST_ROUND = 64, 2**15
 
 
@@ -25,6 +30,7 @@ def find_minima(
     *,
     key: jax.Array,
     bounds: Any = None,
+    period: PyTree = None,
     region: Any = None,
     like: PyTree = None,
     max_starts: int = 2**17,
@@ -40,7 +46,9 @@ def find_minima(
 
     Args:
         bounds: they confine the runs.
-        region: `(lower, upper)` to draw starts from; by default the bounds.
+        period: as for `minimize`.
+        region: `(lower, upper)` to draw starts from; by default the bounds. Where it is open, a
+            periodic variable has one whole turn.
         max_starts: the most starts to spend.
         unseen: stop once the estimated chance that a further start finds a new minimum is under
             this. So small an estimate takes at least `1 / unseen` starts.
@@ -53,13 +61,17 @@ def find_minima(
     2
     """
     require_eager(
-        (key, bounds, region, like, options, jnp.zeros(()) if is_staged() else None), "find_minima"
+        (key, bounds, period, region, like, options, jnp.zeros(()) if is_staged() else None),
+        "find_minima",
     )
     if not isinstance(max_starts, numbers.Integral) or max_starts < 1:
         raise ValueError(f"max_starts must be a whole number, at least 1, not {max_starts!r}.")
     if not 0 <= unseen <= 1:
         raise ValueError(f"unseen is a chance, from 0 to 1, not {unseen!r}.")
     region = bounds if region is None else region
+    if period is not None:
+        like = like_sides([*(region or ()), period]) if like is None else like
+        region = _with_turns(region, period, like)
     if region is None and kind != "normal":
         raise ValueError("find_minima needs somewhere to draw starts: give region= or bounds=.")
     needed = math.ceil(1 / unseen) if unseen else max_starts
@@ -80,10 +92,12 @@ def find_minima(
             scale,
         )
         folder = checkpoint and Path(checkpoint) / f"round-{len(rounds)}"
-        rounds.append(multistart(f, starts, bounds=bounds, checkpoint=folder, **options))
+        rounds.append(
+            multistart(f, starts, bounds=bounds, period=period, checkpoint=folder, **options)
+        )
         require_eager(rounds[-1], "find_minima")
         if rounds[-1].value.ndim > 1:
-            raise ValueError("find_minima takes one problem. For Each(...), use multistart.")
+            raise ValueError(_ONE_PROBLEM)
         spent += len(rounds[-1])
         if spent >= max_starts or (
             spent >= needed and (len(rounds) <= 16 or len(rounds).bit_count() == 1)
@@ -93,6 +107,17 @@ def find_minima(
                 return dataclasses.replace(minima, stopped_by="unseen")
             if spent >= max_starts:
                 return dataclasses.replace(minima, stopped_by="max_starts")
+
+
+def _with_turns(region: Any, period: PyTree, like: PyTree) -> tuple[PyTree, PyTree]:
+    layout = read_starts(like, many=False)[0]
+    half = values_of(read_period(period, layout, None)) / 2
+    sides: Any = read_bounds(region or (None, None), layout)
+    if any(map(axes_of, sides)) or half.ndim > 1:
+        raise ValueError(_ONE_PROBLEM)
+    closed = (np.where(np.isinf(side) & (half > 0), np.sign(side) * half, side) for side in sides)
+    lower, upper = (layout.assemble(layout.split(side)) for side in closed)
+    return lower, upper
 
 
 def _joined(rounds: list[Runs]) -> Runs:

@@ -17,6 +17,7 @@ from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import MOST_MATRIX_ROWS
 from jaxgd.problem.each import STARTS
 from jaxgd.problem.layout import Points
+from jaxgd.problem.periods import on_circles
 from jaxgd.problem.problem import Problem, sizes_of, traits
 from jaxgd.problem.source import Source
 from jaxgd.problem.tracing import Traced, trace
@@ -97,10 +98,12 @@ def distinct_minima(
     source: Source,
     by: Any,
 ) -> Minima:
-    objective, bounds = source.open()
+    objective, bounds, period = source.open()
     values, flat = np.asarray(value), points.flat()
     if by is None:
         compared = flat, np.asarray(precision.x)
+        if period is not None:
+            compared = on_circles(*compared, np.asarray(period))
     elif isinstance(by, str) and by == "value":
         compared = values[:, None], np.asarray(precision.value)[:, None]
     elif callable(by):
@@ -198,7 +201,7 @@ def _with_spread(
 @usual_promotion()
 def _eigenvalues(source: Source, x: Array) -> Array:
     def one(row: list[Array]) -> Array:
-        objective, bounds = source.skeleton.fill(row[:-1])
+        objective, bounds, _ = source.skeleton.fill(row[:-1])
         hessian = Problem(objective, bounds, sizes_of(row[-1])).value_grad_hessian(row[-1])[2]
         return jnp.linalg.eigvalsh(objective.sign * hessian)
 

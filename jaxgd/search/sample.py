@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgd.problem.bounds import flatten_side, read_bounds, sides_of
+from jaxgd.problem.bounds import flatten_side, none_as, read_bounds, sides_of
 from jaxgd.problem.each import Each, Varying, lists_as_arrays, one_of, spread, values_of
 from jaxgd.problem.layout import read_starts
-from jaxgd.trees import PyTree, is_array, is_key, is_traced, namespace, usual_promotion
+from jaxgd.trees import PyTree, is_traced, namespace, require_key, usual_promotion
 
 _KINDS = ("sobol", "lhs", "uniform", "normal")
 _MOST_SOBOL_VARIABLES = 21201
@@ -99,11 +99,21 @@ def _draw(bits: Any, kind: str, shape: tuple[int, int], dtype: np.dtype) -> np.n
 
 
 def _like_bounds(bounds: Any) -> PyTree:
-    """One start with the structure and shapes that the two sides give between them."""
-    sides = [lists_as_arrays(side) for side in sides_of(spread(bounds), x_is_tuple=False)]
+    sides = sides_of(spread(bounds), x_is_tuple=False)
     if any(side is None for side in sides):
         raise ValueError("sample needs finite bounds on both sides.")
-    fuller = sides[1] if jax.tree_util.all_leaves(sides[:1]) else sides[0]
+    return like_sides(list(sides))
+
+
+def like_sides(sides: list[PyTree]) -> PyTree:
+    """One start with the structure and shapes that bounds or periods give between them."""
+    sides = [lists_as_arrays(none_as(0.0, side)) for side in sides]
+    fuller = max(
+        sides, key=lambda side: (not jax.tree_util.all_leaves([side]), len(jax.tree.leaves(side)))
+    )
+    if all(isinstance(side, dict) for side in sides):  # each may name only some of the variables
+        keys = {key for side in sides for key in side}
+        return {key: like_sides([side[key] for side in sides if key in side]) for key in keys}
 
     def zeros(*leaves: Any) -> np.ndarray:
         seen = [one_of(leaf) for leaf in leaves]
@@ -117,12 +127,7 @@ def _like_bounds(bounds: Any) -> PyTree:
 
 
 def _check(key: Any, n: Any, bounds: Any, like: PyTree, kind: str) -> None:
-    if (
-        not is_array(key)
-        or key.shape != (() if is_key(key) else (2,))
-        or not (is_key(key) or key.dtype == np.uint32)
-    ):
-        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+    require_key(key)
     if not isinstance(n, numbers.Integral) or n < 1:
         raise ValueError(f"n must be a whole number of starts, at least 1, not {n!r}.")
     if kind not in _KINDS:

@@ -16,7 +16,6 @@ from jax import Array, lax
 
 from jaxgd.compiling import bounded_jit
 from jaxgd.engine.grid import Grid, pick, tables_of
-from jaxgd.engine.record import Ends
 from jaxgd.engine.task import Job, Task
 from jaxgd.linalg.scaling import scatter
 from jaxgd.methods.protocol import Point
@@ -24,7 +23,6 @@ from jaxgd.problem.each import STARTS, Varying, axes_of, spread, values_of
 from jaxgd.problem.jaxprs import equations
 from jaxgd.problem.problem import is_coarse
 from jaxgd.problem.tracing import Traced
-from jaxgd.status import Status
 from jaxgd.trees import PyTree, as_numpy, is_dynamic, usual_promotion
 
 _WITNESSES = 8
@@ -73,8 +71,8 @@ class Identity:
 
     def difference(self, stored: dict[str, Any]) -> str | None:
         """How the stored sweep differs from this one, if it does. More starts may be appended."""
-        for name, own in self.hashes.items():
-            if stored["hashes"].get(name) != own:
+        for name in self.hashes | stored["hashes"]:
+            if stored["hashes"].get(name) != self.hashes.get(name):
                 return f"other {name}"
         # A tidier f, or another JAX, may close over an array more or less. Other data replaces one.
         before = set(stored.get("closed over", ()))
@@ -94,18 +92,18 @@ class Identity:
                 return reason
         return None
 
-    def difference_at(self, ends: Ends, finished: np.ndarray) -> str | None:
-        """Whether the objective lacks its stored value at some end."""
-        is_sound = (ends.status != Status.DIVERGED) & np.isfinite(ends.value)
-        rows, tables = np.flatnonzero(finished & is_sound), tables_of(self.arrays, self.job.axes)
+    def difference_at(self, x: Any, value: Any, accuracy: Any, among: np.ndarray) -> str | None:
+        """Whether the objective lacks its stored value at some end. Each run has a row."""
+        rows = np.flatnonzero(among & np.isfinite(value))
+        tables = tables_of(self.arrays, self.job.axes)
         count = min(_ENDS_AT_ONCE, self.grid.size)
         for begin in range(0, len(rows), count):
             block = np.resize(rows[begin : begin + count], count).astype(np.int32)
             places = self.grid.places(block, self.job.axes)
-            values, noise = map(np.asarray, _revisit(self.job, tables, places, ends.x[block]))
+            values, noise = map(np.asarray, _revisit(self.job, tables, places, x[block]))
             with np.errstate(invalid="ignore", over="ignore"):
-                gaps = np.nan_to_num(np.abs(values - ends.value[block]), nan=np.inf)
-                if np.any(gaps > noise + 4 * ends.value_accuracy[block]):
+                gaps = np.nan_to_num(np.abs(values - value[block]), nan=np.inf)
+                if np.any(gaps > noise + 4 * accuracy[block]):
                     return "another objective, or other data"
         return None
 

@@ -25,9 +25,9 @@ class Progress:
 
     stores = False
 
-    def __init__(self, sign: int, total: int, at_once: bool) -> None:
+    def __init__(self, sign: int, total: int, unit: str, at_once: bool) -> None:
         self.sign, self.lowest, delay = sign, np.inf, 0 if at_once else _DELAY_SECONDS
-        self.bar = tqdm(desc="compiling", total=total, unit=" starts", unit_scale=True, delay=delay)
+        self.bar = tqdm(desc="compiling", total=total, unit=unit, unit_scale=True, delay=delay)
         self.timer = threading.Timer(delay + self.bar.mininterval, self.bar.update, [0])
         self.timer.start()  # a bar draws itself only when it is updated
 
@@ -37,13 +37,17 @@ class Progress:
             self._note_best(_lowest(ends.value[finished], ends.status[finished], self.bar.n, np))
 
     def add(self, rows: range, ends: Ends) -> None:
+        if isinstance(ends.value, np.ndarray):
+            lowest = _lowest(ends.value, ends.status, len(rows), np)
+        else:
+            lowest = _lowest_on_device(ends.value, ends.status, len(rows), jnp)
+        self.reach(self.bar.n + len(rows), lowest)
+
+    def reach(self, count: int, lowest: Any) -> None:
         self.timer.cancel()
         self.bar.set_description("", refresh=False)
-        if isinstance(ends.value, np.ndarray):
-            self._note_best(_lowest(ends.value, ends.status, len(rows), np))
-        else:
-            self._note_best(_lowest_on_device(ends.value, ends.status, len(rows), jnp))
-        self.bar.update(len(rows))
+        self._note_best(lowest)
+        self.bar.update(count - self.bar.n)
 
     def close(self) -> None:
         self.timer.cancel()

@@ -58,7 +58,8 @@ def solve_traced(
             inputs[0] = pinned(inputs[0], placement.home)
         options = {"job": job, "grid": grid, "start_axes": starts.axes, "backend": backend}
         *leaves, on_kernel = _solve.bind(*inputs, **options)
-        return Ends._make([*leaves, None][: len(Ends._fields)]), on_kernel
+        shapes = Ends.shapes(job, (), starts.values.shape[-1], starts.values.dtype)
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves), on_kernel
 
     mesh = Mesh(np.array(devices), ("starts",))
     solve = functools.partial(_on_mesh, job, grid, starts.axes, mesh, platform, kernels)

@@ -7,5 +7,6 @@ from jaxgd.kernel.rules import (  # noqa: F401
     linalg,
     movement,
     ordering,
+    random,
     reductions,
 )

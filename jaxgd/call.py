@@ -20,6 +20,7 @@ from jaxgd.problem.each import STARTS, Each, count_problems, first_of, spread, v
 from jaxgd.problem.layout import Layout, read_starts
 from jaxgd.problem.objective import Objective, read_minibatch, read_objective
 from jaxgd.problem.periods import read_period, require_period
+from jaxgd.status import Status
 from jaxgd.stop import Stop
 from jaxgd.sweeps.blocks import Observer, sweep
 from jaxgd.sweeps.devices import place, read_devices
@@ -90,9 +91,11 @@ class Call:
         self.job, self.arrays = Job.of(self.task, int(task.max_steps) + 1 if history else 0)
         _check_size(self.job, self.grid, layout)
         if self.period is not None and self.is_eager:
-            start, turn = first_of(self.starts), first_of(self.period)
-            first, sides = jax.tree.map(first_of, (objective, box))
-            require_period(first, sides, start, turn, layout)
+            self._require_period_at(first_of(self.starts))
+
+    def _require_period_at(self, x: Any) -> None:
+        objective, bounds = jax.tree.map(first_of, (self.task.objective, self.task.bounds))
+        require_period(objective, bounds, np.asarray(x), first_of(self.period), self.layout)
 
     def folder(self, checkpoint: Any, **more_options: PyTree) -> Folder:
         options, data = self.options | more_options, (self.carried, spread(self.args))
@@ -128,6 +131,8 @@ class Call:
         return sweep(*given, kernels, observers), on_kernel
 
     def result(self, ends: Ends, on_kernel: Any) -> Any:
+        if self.period is not None and self.is_eager and ends.status[0, 0] == Status.CONVERGED:
+            self._require_period_at(ends.x[0, 0])  # at the start, an amplitude may have been zero
         fields = ends._asdict() | {"on_kernel": on_kernel}
         given = self.task, self.job, self.grid, self.arrays, self.layout, self.carried
         return build_result(*given, self.period, fields, self.placement, *self.axes)

@@ -75,7 +75,7 @@ def of_runs(runs: Any) -> str:
         beyond, doubt = "higher" if sign < 0 else "lower", ": f may be unbounded"
         doubt *= not runs._setting.is_bounded
         lines.append(f"A diverged start went {beyond} than the best{doubt}.")
-    lines += [f"{len(runs):,} {one}s of {_setting(runs)}", *_endings(runs)]
+    lines += [f"{len(runs):,} {one}{'s' * (len(runs) > 1)} of {_setting(runs)}", *_endings(runs)]
     return "\n".join([*lines, of_minima(minima, runs.found_at is None), *_notes(runs)])
 
 
@@ -95,12 +95,13 @@ def _of_walkers(runs: Any, summary: str) -> list[str]:
     when = f"at hop {found[0]:,}"
     if found[0] < found[-1]:
         when = f"at hops {found[0]:,} to {found[-1]:,} (median {int(np.median(found)):,})"
+    many = "walker" if len(runs) == 1 else "walkers"
     advice = "They agree, and have long found nothing better."
     if count <= _RARE:
         advice = "So few agree that there may be a better one: add hops or walkers."
     elif 2 * found[0] > hops:
         advice = "They found it late, so there may be a better one: add hops."
-    return [f"{summary}; {count:,} of {len(runs):,} walkers found it, {when} of {hops:,}.", advice]
+    return [f"{summary}; {count:,} of {len(runs):,} {many} found it, {when} of {hops:,}.", advice]
 
 
 def of_minima(minima: Any, with_outlook: bool = True) -> str:

@@ -163,6 +163,7 @@ def test_a_best_that_was_seen_once_is_said_first():
         ({"target": [0.0, 1.0]}, "target must be one number"),
         ({"move": lambda key, x: x[1:]}, "must keep the shape"),
         ({"move": lambda key, x: x, "step": 1.0}, "Give one of them"),
+        ({"move": lambda key, x: x + np.random.default_rng().normal()}, "with jax.random"),
         ({"history": True}, "best_by_hop"),
     ],
 )

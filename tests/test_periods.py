@@ -78,3 +78,10 @@ def test_derivatives_are_unchanged():
 def test_bad_periods(options, message):
     with pytest.raises(ValueError, match=message):
         jaxgd.minimize(pendulum, {"angle": 20.0, "length": 0.0}, **options)
+
+
+def test_a_wrong_period_that_a_zero_amplitude_hides_at_the_start():
+    t = np.linspace(0, 9, 30)
+    wave = jaxgd.SumOfSquares(lambda p: p[0] * jnp.sin(t + p[1]) - np.sin(t + 2.5))
+    with pytest.raises(ValueError, match=r"changes when x\[1\] moves"):
+        jaxgd.minimize(wave, [0.0, 2.0], period=[None, np.pi])

@@ -271,3 +271,13 @@ def test_a_value_that_its_gradient_contradicts_within_a_tolerance_costs_one_desc
 
     runs = jaxgd.multistart(f, np.random.default_rng(0).uniform(-2, 0, (32, 3)))
     assert runs.converged.all() and runs.evaluations.max() < 10
+
+
+def test_no_claim_on_the_wall_of_a_winding_valley():
+    def f(x):
+        return 1e6 * (x[1] - jnp.sin(2 * x[0])) ** 2 + 0.01 * (x[0] - 1) ** 2
+
+    starts = np.random.default_rng(0).uniform(-3, 3, (512, 2))
+    starts[0] = 1.011222556233406, -2.260163225233555
+    runs = jaxgd.multistart(f, starts)
+    assert runs.converged.mean() > 0.8 and runs.value[runs.converged].max() < 1e-12

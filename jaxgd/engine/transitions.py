@@ -74,10 +74,12 @@ def after_verdict(task: Task, record: Record, case: Case) -> Record:
     status, is_early = verdict.status, record.rounds < _FEW_ROUNDS
     again = (status == Status.SADDLE) | (status == Status.MAX_STEPS)
     # From a point that only a rough value calls lower, the gradients would lead straight back.
-    gains = jnp.abs(case.value - case.lowest.value) >= problem.roughness * jnp.abs(case.value)
-    again |= (ending != Ending.TOLERANCE) & (
-        found.far_lower | (is_early & found.lower & gains & ~found.singular)
-    )
+    fall = jnp.abs(case.value - case.lowest.value)
+    gains = fall >= problem.roughness * jnp.abs(case.value)
+    # A clear fall is followed however near it ends: a wall makes a curved valley's floor seem firm.
+    is_clear = fall > CLEAR**2 * (case.value_noise + hum_of(problem, case))
+    gains &= is_clear | (is_early & ~found.singular)
+    again |= (ending != Ending.TOLERANCE) & (found.far_lower | (found.lower & gains))
     again |= (status == Status.STALLED) & (is_early | jnp.any(has_shrunk))
     retraces = found.crept & jnp.isnan(record.earlier) & ~(again | found.ran_off | found.one_sided)
     # Only values can show that a second descent got as far as the first.

@@ -13,6 +13,7 @@ from jaxgd.linalg.scaling import scatter
 from jaxgd.problem.bounds import flatten_side
 from jaxgd.problem.each import PROBLEMS, STARTS, Varying, axes_of, first_of, one_of, values_of
 from jaxgd.problem.layout import Layout
+from jaxgd.problem.repeatable import require_repeatable
 from jaxgd.problem.tracing import trace
 from jaxgd.trees import PyTree, is_array, is_traced, namespace, require_key, usual_promotion
 
@@ -116,5 +117,7 @@ def _traced_move(move: Callable[..., Any], layout: Layout, carried: list[Any]) -
         return layout.join(layout.variables(moved), xp=jnp)
 
     x = jax.ShapeDtypeStruct((layout.size,), layout.dtype)
-    code = trace(flat_move, np.zeros(2, np.uint32), x, [one_of(leaf) for leaf in carried])
+    examples = np.zeros(2, np.uint32), x, [one_of(leaf) for leaf in carried]
+    code, remedy = trace(flat_move, *examples), "Draw from its key, with jax.random."
+    require_repeatable(move, code, lambda: trace(flat_move, *examples), "move", remedy)
     return code, carried

@@ -25,9 +25,10 @@ def read_period(period: PyTree, layout: Layout, bounds: Any) -> Any:
     if bounds is not None and not is_traced(sides := [*map(values_of, (flat, *bounds))]):
         is_both = (sides[0] > 0) & (np.isfinite(sides[1]) | np.isfinite(sides[2]))
         if is_both.any():
+            name = layout.name_of(np.argwhere(is_both)[0, -1].item())
             raise ValueError(
-                f"{layout.name_of(np.argwhere(is_both)[0, -1].item())} has both a period and a finite "
-                "bound. Leave its bounds open, with None or an infinity, or drop its period."
+                f"{name} has both a period and a finite bound. Leave its bounds open, with None "
+                "or an infinity, or drop its period."
             )
     return flat
 
@@ -63,6 +64,7 @@ def on_circles(x: np.ndarray, accuracy: np.ndarray, period: np.ndarray) -> tuple
 
 def require_period(objective: Objective, bounds: Any, x: Any, period: Any, layout: Layout) -> None:
     """Refuse a period that the objective plainly lacks near `x`."""
+    x = np.asarray(x - whole_turns(x, period), layout.dtype)
     places, x = np.arange(layout.size), x if bounds is None else np.clip(x, *bounds)
     if not _lacks(objective, x, period, places >= 0):
         return

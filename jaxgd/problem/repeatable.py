@@ -13,19 +13,28 @@ from jaxgd.trees import as_numpy, is_traced
 
 # For each traced code, the Python code that has given it.
 _repeated: weakref.WeakKeyDictionary[Code, set[Any]] = weakref.WeakKeyDictionary()
+_OF_AN_OBJECTIVE = (
+    "For minibatches, pass args=(jaxgd.Batches(data, size, key=key),). "
+    "Otherwise draw the numbers outside it."
+)
 
 
-def require_repeatable(f: Any, first: Traced, trace_again: Callable[[], Traced]) -> None:
+def require_repeatable(
+    f: Any,
+    first: Traced,
+    trace_again: Callable[[], Traced],
+    name: str = "The objective",
+    remedy: str = _OF_AN_OBJECTIVE,
+) -> None:
     """New code is traced a second time, and must come with no new numbers."""
     source, known = getattr(f, "__code__", type(f)), _repeated.setdefault(first.code, set())
     if source in known:
         return
     if _numbers(trace_again()) - _numbers(first):
         raise ValueError(
-            "The objective gave other numbers when it was called again, as it does if it draws "
+            f"{name} gave other numbers when it was called again, as it does if it draws "
             "from NumPy's or Python's random numbers. It is compiled once, so one draw would be "
-            "used throughout. For minibatches, pass args=(jaxgd.Batches(data, size, key=key),). "
-            "Otherwise draw the numbers outside it."
+            f"used throughout. {remedy}"
         )
     known.add(source)
 

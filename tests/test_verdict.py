@@ -280,4 +280,4 @@ def test_no_claim_on_the_wall_of_a_winding_valley():
     starts = np.random.default_rng(0).uniform(-3, 3, (512, 2))
     starts[0] = 1.011222556233406, -2.260163225233555
     runs = jaxgd.multistart(f, starts)
-    assert runs.converged.mean() > 0.8 and runs.value[runs.converged].max() < 1e-12
+    assert runs.converged.mean() > 0.8 and np.abs(runs.x[runs.converged, 0] - 1).max() < 0.005

@@ -31,6 +31,7 @@ class Hosted:
     def __init__(self, job: Job, types: tuple[Any, ...], arrangement: Arrangement) -> None:
         self.job, self.types, self.arrangement = job, types, arrangement
         self.device = jax.local_devices(backend="cpu")[0]
+        self._sharding = jax.device_put(0, self.device).sharding
         self._topics: dict[Any, tuple[int, Any]] = {}
         self._programs: list[tuple[Any, concurrent.futures.Future[Any]]] = []
 
@@ -55,9 +56,8 @@ class Hosted:
         def packet(like: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((PACKET, *like.shape), like.dtype)
 
-        home = jax.sharding.SingleDeviceSharding(self.device)
         shared, own = job.apart(
-            [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=home) for t in self.types]
+            [jax.ShapeDtypeStruct(t.shape, t.dtype, sharding=self._sharding) for t in self.types]
         )
         options = compiler_options(job, len(x), "cpu")
         program = jax.jit(functools.partial(self._over_packet, one), compiler_options=options)

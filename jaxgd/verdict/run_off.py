@@ -50,8 +50,10 @@ def _hear(problem: Problem, case: Case, back: Array, told: Told) -> tuple[Case, 
     stretch, blur = end.x - end.anchor, rest_of(case) + gain(case)
     around = case.lengths.close + jnp.minimum(case.bracket, FINE_FROM * case.lengths.span)
     is_long = (end.fall > 0) & jnp.any(jnp.abs(stretch) > around)
-    # A run that has seemed to rest where it did not is in doubt, until it has clearly gone on.
+    # A run that has seemed to rest where it did not is in doubt, until it has clearly gone on,
+    # and come to where nothing is left to gain.
     is_stuck = end.rested_at - case.value < case.value_noise / problem.eps**0.5
+    is_stuck |= (end.rested_at < jnp.inf) & (case.found.lower | (gain(case) > case.value_noise))
     is_long &= case.found.bent | case.found.singular | case.found.far_lower | is_stuck
     is_first, is_last = case.answers == _HALFWAY, case.answers == _PUT_BACK
     most = (
